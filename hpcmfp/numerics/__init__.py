@@ -1,0 +1,1 @@
+"""Numba settings, vector maths, counter-based random numbers and log-mean-exp."""

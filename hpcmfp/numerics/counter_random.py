@@ -1,0 +1,43 @@
+"""Random numbers as a pure function of (seed, stream, member, counter), so no order of work can change them."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from hpcmfp.numerics.jit import inline, kernel
+
+
+class Stream(IntEnum):
+    """Independent uses of one seed. A simulated movie's field is never among those that score it."""
+
+    FIELDS = 0
+    ORDERINGS = 1
+    SIMULATED_FIELD = 2
+    SIMULATED_STEPS = 3
+
+
+def stream_key(seed: int, stream: Stream) -> np.uint64:
+    return np.random.SeedSequence([seed, int(stream)]).generate_state(1, np.uint64)[0]
+
+
+@inline
+def subkey(key: np.uint64, counter: int) -> np.uint64:
+    """Output number `counter` of the SplitMix64 generator started at `key`."""
+    bits = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def uniform(key: np.uint64, counter: int) -> float:
+    """A uniform number strictly between 0 and 1."""
+    return (float(np.int64(subkey(key, counter) >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+@kernel
+def member_keys(key: np.uint64, members: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(members), np.uint64)
+    for i in range(len(members)):
+        keys[i] = subkey(key, members[i])
+    return keys

@@ -1,0 +1,178 @@
+"""A numba type for eight float64 values that are computed together.
+
+LLVM maps it to whatever vector registers the CPU has. Kernels use it like a float: arithmetic mixes it with
+scalars, and comparisons give a mask for `where`. In memory, a value is one row of a C-ordered (..., LANES) array.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+
+Lanes: TypeAlias = Any  # exists only inside compiled code
+
+_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+_FLAGS = ir.VectorType(ir.IntType(1), LANES)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+_lanes = _VectorType("Lanes")
+_mask = _VectorType("LaneMask")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS if numba_type == _lanes else _FLAGS)
+
+
+def _widen(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
+    if isinstance(numba_type, _VectorType):
+        return value
+    scalar = context.cast(builder, value, numba_type, types.float64)
+    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(_widen(context, builder, *pair) for pair in zip(signature.args, values, strict=True)))
+
+    return lower
+
+
+def _define_operator(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
+    type_callable(function)(lambda _: lambda left, right: result if _lanes in (left, right) else None)
+    for pair in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
+        lower_builtin(function, *pair)(_lowering(emit))
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    # "contract" allows fused multiply-adds and nothing else: infinities and NaN keep their meaning.
+    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _prefix in "", "i":
+        _define_operator(getattr(operator, _prefix + _name), _lanes, _arithmetic(_instruction))
+_define_operator(operator.lt, _mask, lambda builder, left, right: builder.fcmp_ordered("<", left, right))
+_define_operator(operator.gt, _mask, lambda builder, left, right: builder.fcmp_ordered(">", left, right))
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64"), values)
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    row = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(LANES))]), _FLOATS.as_pointer())
+
+
+def _holds_rows(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.layout == "C" and array.dtype == types.float64
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> Any:
+    """load(array, row): that row of the array, seen as (-1, LANES)."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, signature, values), align=8, typ=_FLOATS)
+
+    return (_lanes(array, row), lower) if _holds_rows(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, value: Any) -> Any:
+    """store(array, row, value): the inverse of `load`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = _widen(context, builder, signature.args[2], values[2])
+        builder.store(vector, _row_pointer(context, builder, signature, values), align=8)
+
+    return (types.none(array, row, value), lower) if _holds_rows(array) else None
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """splat(scalar): that value in every lane."""
+    return _lanes(value), _lowering(lambda builder, vector: vector)
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return _lanes(mask, chosen, otherwise), _lowering(lambda builder, *values: builder.select(*values))
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    return _lanes(value), _lowering(lambda builder, vector: _call(builder, "sqrt", _FLOATS, vector))
+
+
+@intrinsic
+def lane_sum(_: Any, value: Any) -> Any:
+    """lane_sum(value): the scalar sum of its lanes."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        width = LANES
+        while (width := width // 2) > 0:
+            rotation = ir.VectorType(ir.IntType(32), LANES)([(lane + width) % LANES for lane in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, rotation))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float64(value), _lowering(emit)
+
+
+@intrinsic
+def polynomial(_: Any, value: Any, coefficients: Any) -> Any:
+    """polynomial(x, (a0, a1, ...)): a0 + a1 x + ..., as two interleaved Horner chains."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        add, multiply = _arithmetic("fadd"), _arithmetic("fmul")
+        terms = [_widen(context, builder, types.float64, term) for term in cgutils.unpack_tuple(builder, values[1])]
+        square = multiply(builder, values[0], values[0])
+        halves = []
+        for half in terms[0::2], terms[1::2]:
+            total = half.pop()
+            for term in reversed(half):
+                total = add(builder, multiply(builder, total, square), term)
+            halves.append(total)
+        return add(builder, multiply(builder, halves[1], values[0]), halves[0])
+
+    return _lanes(value, coefficients), lower
+
+
+@intrinsic
+def shift_bits(_: Any, value: Any, places: Any) -> Any:
+    """shift_bits(value, places): its IEEE 754 bits moved left, or right if `places` is negative, then read as floats."""
+    if not isinstance(places, types.IntegerLiteral):
+        return None
+
+    def emit(builder: Any, vector: Any, _: Any) -> Any:
+        shift = builder.shl if places.literal_value > 0 else builder.lshr
+        distance = _INTEGERS([abs(places.literal_value)] * LANES)
+        return builder.bitcast(shift(builder.bitcast(vector, _INTEGERS), distance), _FLOATS)
+
+    return _lanes(value, places), _lowering(emit)
+
+
+@intrinsic
+def or_bits(_: Any, left: Any, right: Any) -> Any:
+    """or_bits(left, right): the union of their IEEE 754 bits."""
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        return builder.bitcast(builder.or_(*(builder.bitcast(vector, _INTEGERS) for vector in vectors)), _FLOATS)
+
+    return _lanes(left, right), _lowering(emit)

@@ -1,0 +1,333 @@
+"""List the moves that lead on from a state of a gap. Geometry only: no field or probability appears here.
+
+A *state* is the set of the gap's events that have happened. States come in *layers*: each step has an invasion
+layer and, with re-invasion, a loss layer. Between the two a state also has an *anchor*, a node of the cluster that
+may now lose a block. Moves are written as records of integers, which `step.advance` evaluates:
+
+    header | rows of slots | rows of singles | rows of old blocks | (operand, child state) for each move
+
+Rows refer to the gap's *inputs*: T_e of each single; then for each slot its total, its lowest T_e and its sum
+below each invasion; then the highest T_t of each lost block and part.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from hpcmfp.numerics.counter_random import subkey
+from hpcmfp.numerics.jit import inline, kernel, routine
+from hpcmfp.percolation.gap_graph import GapGraph
+from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
+
+# The operand is a position among the singles, nothing, or the row of a lost block.
+SELECT, FLAT, RELEASE = range(3)
+OPERATION, STATE, SLOTS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
+ATTACHED = WEIGHT_ROW  # in a RELEASE record, whose DIVISOR is the cluster's count of old blocks
+NOTHING = -1
+
+CODE_LENGTH, CHILDREN, VISIT = range(3)
+PARENT, EVENT, ANCHOR, BUCKET = range(4)
+
+
+class Search(NamedTuple):
+    """One layer of states, their children, and scratch space."""
+
+    done: np.ndarray  # (layer parity, state, event)
+    keys: np.ndarray  # a hash of each state's events
+    anchors: np.ndarray
+    orderings: np.ndarray  # how many paths reach each state
+    children: np.ndarray  # (child, PARENT to BUCKET), by the first move that reached it
+    child_keys: np.ndarray
+    child_orderings: np.ndarray
+    buckets: np.ndarray  # a hash table of child + 1
+    counts: np.ndarray
+    cell_ranks: np.ndarray  # records list singles in this order
+    ranked_cells: np.ndarray
+    cell_bits: np.ndarray
+    node_visits: np.ndarray
+    members: np.ndarray
+    walk: np.ndarray
+    can_go: np.ndarray
+
+
+@inline
+def layer_count(graph: GapGraph) -> int:
+    return graph.invasions * (2 if graph.reinvasion else 1)
+
+
+@inline
+def most_moves(graph: GapGraph) -> int:
+    """A bound on the children of one state."""
+    return max(graph.invasions * (1 + graph.strays + graph.mobility), graph.losses + 1)
+
+
+@inline
+def longest_code(graph: GapGraph) -> int:
+    """A bound on the length of one state's records."""
+    return (HEADER + 3) * (len(graph.old_counts) + 1) + 3 * len(graph.cells)
+
+
+@kernel
+def new_search(graph: GapGraph, states: int, children: int) -> Search:
+    events, nodes, cells = graph.invasions + graph.losses, len(graph.old_counts), graph.singles + graph.slots
+    buckets = 2
+    while buckets < 2 * children:
+        buckets *= 2
+    search = Search(
+        np.empty((2, states, events), np.uint8),
+        np.empty(states, np.uint64),
+        np.empty(states, np.int32),
+        np.empty(states),
+        np.empty((children, 4), np.int32),
+        np.empty(children, np.uint64),
+        np.empty(children),
+        np.zeros(buckets, np.int32),
+        np.zeros(3, np.int64),
+        np.empty(cells, np.int32),
+        np.empty(cells, np.int32),
+        np.zeros(cells // 64 + 1, np.int64),
+        np.zeros(nodes, np.int64),
+        np.empty(nodes, np.int32),
+        np.empty((nodes, 4), np.int32),
+        np.empty(nodes, np.int32),
+    )
+    for cell in range(cells):
+        search.cell_ranks[cell] = search.ranked_cells[cell] = cell
+    return search
+
+
+@inline
+def _forget_children(search: Search) -> None:
+    for child in range(search.counts[CHILDREN]):
+        search.buckets[search.children[child, BUCKET]] = 0
+    search.counts[CHILDREN] = 0
+
+
+@routine
+def restart(search: Search) -> None:
+    """Go back to the one state in which nothing has happened."""
+    _forget_children(search)
+    for event in range(search.done.shape[2]):
+        search.done[0, 0, event] = 0
+    search.keys[0], search.anchors[0], search.orderings[0], search.counts[CODE_LENGTH] = 0, NOTHING, 1.0, 0
+
+
+@inline
+def anchor_key(anchor: int) -> np.uint64:
+    return subkey(np.uint64(1), anchor)
+
+
+@routine
+def adopt(search: Search, layer: int, chosen: np.ndarray, count: int) -> None:
+    """Make the children `chosen[:count]` the states of the next layer."""
+    before, after = search.done[layer & 1], search.done[~layer & 1]
+    for state in range(count):
+        child = chosen[state]
+        parent, event = search.children[child, PARENT], search.children[child, EVENT]
+        anchor = search.children[child, ANCHOR]
+        for other in range(after.shape[1]):
+            after[state, other] = before[parent, other]
+        if event != NOTHING:
+            after[state, event] = 1
+        search.keys[state], search.anchors[state] = search.child_keys[child] ^ anchor_key(anchor), anchor
+        search.orderings[state] = search.child_orderings[child]
+    _forget_children(search)
+
+
+@inline
+def _put(search: Search, code: np.ndarray, value: int) -> None:
+    code[search.counts[CODE_LENGTH]] = value
+    search.counts[CODE_LENGTH] += 1
+
+
+@inline
+def _add_move(search: Search, code: np.ndarray, record: int, operand: int, event: int, anchor: int) -> None:
+    state = code[record + STATE]
+    key = search.keys[state] ^ anchor_key(anchor)
+    if event != NOTHING:
+        key ^= subkey(np.uint64(0), event)
+    bucket = np.int64(key) & (len(search.buckets) - 1)
+    while search.buckets[bucket] and search.child_keys[search.buckets[bucket] - 1] != key:
+        bucket = (bucket + 1) & (len(search.buckets) - 1)
+    child = search.buckets[bucket] - 1
+    if child < 0:
+        child = search.counts[CHILDREN]
+        search.buckets[bucket] = search.counts[CHILDREN] = child + 1
+        search.child_keys[child], search.child_orderings[child] = key, 0.0
+        search.children[child, PARENT], search.children[child, EVENT] = state, event
+        search.children[child, ANCHOR], search.children[child, BUCKET] = anchor, bucket
+    search.child_orderings[child] += search.orderings[state]
+    code[record + MOVES] += 1
+    _put(search, code, operand)
+    _put(search, code, child)
+
+
+@inline
+def _open_record(search: Search, code: np.ndarray, operation: int, state: int, weight_row: int, divisor: int) -> int:
+    record = search.counts[CODE_LENGTH]
+    for field in range(HEADER):
+        code[record + field] = 0
+    code[record + OPERATION], code[record + STATE] = operation, state
+    code[record + WEIGHT_ROW], code[record + DIVISOR] = weight_row, divisor
+    search.counts[CODE_LENGTH] += HEADER
+    return record
+
+
+@inline
+def record_length(code: np.ndarray, record: int) -> int:
+    return HEADER + code[record + SLOTS] + code[record + SINGLES] + code[record + OLD_ROWS] + 2 * code[record + MOVES]
+
+
+@inline
+def _holds_gas(graph: GapGraph, done: np.ndarray, node: int) -> bool:
+    return node >= len(done) or (done[node] == 1) == (node < graph.invasions)
+
+
+@routine
+def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done: np.ndarray, root: int) -> int:
+    """Write the frontier of the cluster that holds `root`, and list its nodes in `members`. Returns their count."""
+    members, bits, visit = search.members, search.cell_bits, search.counts[VISIT]
+    members[0], search.node_visits[root], count, head = root, visit, 1, 0
+    while head < count:
+        node = members[head]
+        head += 1
+        for link in range(graph.link_starts[node], graph.link_starts[node + 1]):
+            other = graph.links[link]
+            if search.node_visits[other] != visit and _holds_gas(graph, done, other):
+                members[count], search.node_visits[other] = other, visit
+                count += 1
+        for link in range(graph.cell_starts[node], graph.cell_starts[node + 1]):
+            cell = graph.cells[link]
+            if cell >= graph.singles:
+                _put(search, code, graph.singles + (cell - graph.singles) * (graph.invasions + 2))
+                code[record + SLOTS] += 1
+            else:
+                bits[search.cell_ranks[cell] >> 6] |= 1 << (search.cell_ranks[cell] & 63)
+    for head in range(count):
+        if members[head] < graph.invasions:  # no longer water
+            bits[search.cell_ranks[members[head]] >> 6] &= ~(1 << (search.cell_ranks[members[head]] & 63))
+    start = at = search.counts[CODE_LENGTH]
+    for index in range(len(bits)):
+        word, bits[index] = bits[index], 0
+        while word:
+            code[at] = search.ranked_cells[64 * index + trailing_zeros(word)]
+            at += 1
+            word &= word - 1
+    code[record + SINGLES], search.counts[CODE_LENGTH] = at - start, at
+    return count
+
+
+@routine
+def _list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
+    source, first_record = len(done), search.counts[CODE_LENGTH]
+    source_open, mobile_clusters = False, graph.idle_clusters
+    for turn in range(len(graph.old_counts) + 1 if graph.mobility else 1):
+        root = turn - 1 if turn else source
+        if search.node_visits[root] == search.counts[VISIT] or not _holds_gas(graph, done, root):
+            continue
+        record = _open_record(search, code, SELECT, state, MOBILE if turn else SOURCE, 1)
+        _survey(graph, search, code, record, done, root)
+        if code[record + SLOTS] + code[record + SINGLES]:
+            source_open |= turn == 0
+            mobile_clusters += turn > 0
+        for position in range(code[record + SINGLES]):
+            cell = code[record + HEADER + code[record + SLOTS] + position]
+            if cell < graph.invasions:
+                anchor = (cell if turn else source) if graph.reinvasion else NOTHING
+                _add_move(search, code, record, position, cell, anchor)
+        if code[record + MOVES] == 0:
+            search.counts[CODE_LENGTH] = record
+    if graph.strays:
+        record = _open_record(search, code, FLAT, state, STRAY, graph.water)
+        for event in range(graph.invasions):
+            if done[event]:
+                code[record + DIVISOR] -= 1
+            else:
+                _add_move(search, code, record, NOTHING, event, NOTHING)
+    record = first_record
+    while record < search.counts[CODE_LENGTH]:  # weights are rescaled over the kinds of step that are possible
+        if code[record + WEIGHT_ROW] == MOBILE:
+            code[record + DIVISOR] = mobile_clusters
+        code[record + WEIGHT_ROW] += KIND_WEIGHTS + 3 * (source_open + 2 * (mobile_clusters > 0))
+        record += record_length(code, record)
+
+
+@routine
+def _keep_lifelines(graph: GapGraph, search: Search, done: np.ndarray) -> None:
+    """Clear `can_go` for cut vertices between the source and an event still to come (Hopcroft and Tarjan)."""
+    entered, low, next_link, needed = range(4)
+    walk, stack, source = search.walk, search.members, len(done)
+    for node in range(len(walk)):
+        walk[node, entered], walk[node, next_link] = 0, graph.link_starts[node]
+        walk[node, needed] = node < source and not done[node]
+    stack[0], depth = source, 0
+    clock = walk[source, entered] = walk[source, low] = 1
+    while depth >= 0:
+        node = stack[depth]
+        if walk[node, next_link] < graph.link_starts[node + 1]:
+            other = graph.links[walk[node, next_link]]
+            walk[node, next_link] += 1
+            if walk[other, entered]:
+                walk[node, low] = min(walk[node, low], walk[other, entered])
+            elif other < graph.invasions or _holds_gas(graph, done, other):
+                clock, depth = clock + 1, depth + 1
+                stack[depth], walk[other, entered], walk[other, low] = other, clock, clock
+            continue
+        depth -= 1
+        if depth >= 0:
+            parent = stack[depth]
+            if walk[node, needed] and walk[node, low] >= walk[parent, entered]:
+                search.can_go[parent] = 0
+            walk[parent, low] = min(walk[parent, low], walk[node, low])
+            walk[parent, needed] |= walk[node, needed]
+
+
+@inline
+def losses_left(graph: GapGraph, done: np.ndarray) -> int:
+    left = graph.losses
+    for event in range(graph.invasions, len(done)):
+        left -= np.int64(done[event])
+    return left
+
+
+@routine
+def _list_losses(
+    graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int
+) -> None:
+    if search.anchors[state] == NOTHING:
+        _add_move(search, code, _open_record(search, code, FLAT, state, CERTAIN, 1), NOTHING, NOTHING, NOTHING)
+        return
+    record = _open_record(search, code, RELEASE, state, 0, 0)
+    count = _survey(graph, search, code, record, done, search.anchors[state])
+    code[record + ATTACHED] = search.node_visits[len(done)] == search.counts[VISIT]
+    first_old_row = graph.singles + graph.slots * (graph.invasions + 2) - graph.invasions
+    rows = search.counts[CODE_LENGTH]
+    for i in range(count):
+        node = search.members[i]
+        if graph.old_counts[node]:
+            _put(search, code, first_old_row + node)
+            search.can_go[node] = node < len(done)
+            code[record + OLD_ROWS] += 1
+            code[record + DIVISOR] += graph.old_counts[node]
+    left = losses_left(graph, done)
+    code[record + LOSSES_LEFT] = max(left, 1) if graph.strays else 1
+    code[record + OLD_LEFT] = graph.old - graph.losses + left if graph.strays else 1
+    if left and not (graph.strays or graph.mobility):
+        _keep_lifelines(graph, search, done)
+    for at in range(rows, rows + code[record + OLD_ROWS]):
+        if search.can_go[code[at] - first_old_row]:
+            _add_move(search, code, record, code[at], code[at] - first_old_row, NOTHING)
+    if graph.strays or left <= later_steps:
+        _add_move(search, code, record, NOTHING, NOTHING, NOTHING)
+
+
+@routine
+def list_moves(graph: GapGraph, search: Search, code: np.ndarray, layer: int, state: int) -> None:
+    """Append the state's records to `code`, and its children to the search. Plain dead ends are left out."""
+    done = search.done[layer & 1, state]
+    search.counts[VISIT] += 1
+    if graph.reinvasion and layer & 1:
+        _list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
+    else:
+        _list_invasions(graph, search, code, state, done)

@@ -1,0 +1,98 @@
+"""The Method of Forced Probabilities for the SIP model: ln P(movie | field, model), Eq. 7."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.percolation.exact import add_exact_gaps
+from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
+from hpcmfp.percolation.model import Model
+from hpcmfp.percolation.plan import Plan
+from hpcmfp.percolation.sampled import sample_gap
+from hpcmfp.percolation.span_sums import HIGHEST, LOWEST, TOTAL, reduce_slots, sum_below
+
+BEAM_WIDTH = 32
+
+_TABLE_BYTES = 4 << 20  # many members to a kernel call, yet within the CPU's cache
+_BEAM_MOVES = 1 << 20  # bounds a beam's memory, by narrowing it on huge gaps
+_TILT = 1e-6
+
+
+class Scorer:
+    """Scores members under models that share the plan's rules and one medium."""
+
+    def __init__(self, plan: Plan, models: Sequence[Model], fields: Fields, beam_width: int = BEAM_WIDTH) -> None:
+        if {(model.rules, model.medium) for model in models} != {(plan.rules, models[0].medium)}:
+            raise ValueError("The models of one Scorer must share the plan's rules and one medium.")
+        fields.check(plan.lattice)
+        self.plan, self.models, self.fields, self.beam_width = plan, list(models), fields, beam_width
+        self._medium = models[0].medium
+        if fields.entry_pressure is not None and fields.fixed:
+            self._known = fixed_thresholds(fields.entry_pressure, self._medium, plan.lattice, plan.blocks)
+        self._water = self._medium.water_pressure(plan.lattice.depth_m(plan.blocks)).repeat(LANES).reshape(-1, LANES)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether all members give the same, exact value."""
+        return not len(self.plan.blocks) or (self.fields.fixed and not self.plan.sampled)
+
+    def log_likelihood(self, members: Sequence[int] | np.ndarray) -> np.ndarray:
+        """ln P(movie) as (member, model)."""
+        members = np.asarray(members, np.int64)
+        step = LANES * max(1, _TABLE_BYTES // (8 * LANES * (self.plan.rows.end + len(self.models))))
+        pieces = (self._score(members[start : start + step], False) for start in range(0, len(members), step))
+        return np.concatenate([piece[:, 0] for piece in pieces])
+
+    def by_gap(self, members: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """ln P of each gap, and the expected count of its events that are strays, both as (member, gap, model)."""
+        members = np.asarray(members, np.int64)
+        plain = self._score(members, True)
+        if not self.plan.rules.strays:
+            return plain, np.zeros_like(plain)
+        tilted = self._score(members, True, _TILT)
+        return plain, np.subtract(tilted, plain, out=np.zeros_like(plain), where=plain > -np.inf) / _TILT
+
+    def _table(self, members: np.ndarray) -> np.ndarray:
+        plan, rows = self.plan, self.plan.rows
+        table = np.empty((len(members) // LANES, rows.end, LANES))
+        entry, terminal = table[:, : rows.terminal], table[:, rows.terminal : rows.total]
+        if self.fields.fixed:
+            entry[:] = self._known[0][:, None]
+            terminal[:] = self._known[1][: terminal.shape[1], None]
+        else:
+            pressure = self.fields.draw(self._medium, plan.blocks, members)
+            np.add(pressure, self._water, out=entry)  # Eq. 10
+            if plan.rules.reinvasion:
+                pressure *= self._medium.alpha
+                np.add(pressure, self._water, out=terminal)  # Eq. 16 and 17
+        reduce_slots(table, plan.frontiers, TOTAL, rows.total, rows.lowest - rows.total)
+        sum_below(table, plan.frontier_queries, plan.queries, rows.below)
+        if plan.rules.reinvasion:
+            reduce_slots(table, plan.frontiers, LOWEST, rows.lowest, rows.below - rows.lowest)
+            reduce_slots(table, plan.parts, HIGHEST, rows.highest, rows.end - rows.highest)
+        return table
+
+    def _score(self, members: np.ndarray, by_gap: bool, tilt: float = 0.0) -> np.ndarray:
+        plan, models = self.plan, len(self.models)
+        table = self._table(np.resize(members, -(-len(members) // LANES) * LANES))
+        laws = np.array([law(model, tilt) for model in self.models])
+        closing = np.transpose([log_stray_losses(model, plan.lost, plan.old, tilt) for model in self.models])
+        closing = closing if by_gap else closing.sum(axis=0, keepdims=True)
+
+        lanes = np.zeros((len(table), len(closing), models, LANES))
+        add_exact_gaps(plan.exact, table, laws.repeat(LANES).reshape(models, LAW_ROWS, LANES), lanes)
+        result = np.moveaxis(lanes, 3, 1).reshape(len(table) * LANES, len(closing), models)[: len(members)] + closing
+
+        keys = member_keys(stream_key(self.fields.seed, Stream.ORDERINGS), members)
+        for first in range(0, models if plan.sampled else 0, LANES):
+            group = laws[first : first + LANES]
+            lane_laws = np.resize(group, (LANES, LAW_ROWS)).T.copy()[None]
+            steers = (np.arange(LANES) < len(group)).astype(float)
+            for gap in plan.sampled:
+                width = max(2, min(self.beam_width, _BEAM_MOVES // (3 * gap.graph.invasions + gap.graph.singles)))
+                estimates = sample_gap(gap, table, lane_laws, steers, keys, width)
+                result[:, gap.number * by_gap, first : first + LANES] += estimates[:, : len(group)]
+        return result

@@ -1,0 +1,249 @@
+"""Run the SIP model forwards. It shares no code with forced probabilities, so each can test the other."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmfp.numerics.counter_random import Stream, stream_key, uniform
+from hpcmfp.numerics.jit import inline, kernel, routine
+from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.lattice import GAS, SOLID, WATER, Lattice
+from hpcmfp.percolation.model import Model
+from hpcmfp.percolation.movie import Movie
+
+_NEW_GAS, _JUST_LOST = 3, 4  # phases within a gap, in which no block changes twice
+_CLUSTER, _FRONTIER, _SURVEY, _HOLDS_SOURCE, _DRAWS, _WATER_LEFT, _EVENTS = range(7)
+
+
+class _Cell(NamedTuple):
+    phases: np.ndarray
+    offsets: np.ndarray
+    sources: np.ndarray
+    is_source: np.ndarray
+    ranks: np.ndarray  # of each open site, by T_e
+    ranked_sites: np.ndarray
+    entry: np.ndarray
+    terminal: np.ndarray
+    cluster: np.ndarray  # the cluster surveyed last
+    frontier: np.ndarray  # every site that has been on its frontier
+    tree: np.ndarray  # sums of T_e over its frontier, with a leaf for each rank
+    surveyed: np.ndarray
+    events: np.ndarray  # site if invaded, -site if lost
+    counts: np.ndarray
+    key: np.ndarray
+
+
+@inline
+def _random(cell: _Cell) -> float:
+    cell.counts[_DRAWS] += 1
+    return uniform(cell.key[0], cell.counts[_DRAWS])
+
+
+@routine
+def _set_leaf(tree: np.ndarray, rank: int, value: float) -> None:
+    node = len(tree) // 2 + rank
+    tree[node] = value
+    while node > 1:
+        node >>= 1
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@routine
+def _first_past(cell: _Cell, target: float) -> int:
+    """The first frontier site whose cumulative T_e exceeds the target (Eq. 14 and 15)."""
+    node, tree = 1, cell.tree
+    while node < len(tree) // 2:
+        node *= 2
+        if tree[node] <= target and tree[node + 1] > 0:
+            target -= tree[node]
+            node += 1
+    return cell.ranked_sites[node - len(tree) // 2]
+
+
+@routine
+def _grow(cell: _Cell, root: int, with_sums: bool) -> None:
+    """Add a gas site to the surveyed cluster, with all that it joins. All sources are joined."""
+    counts = cell.counts
+    head = counts[_CLUSTER]
+    cell.cluster[head], cell.surveyed[root] = root, counts[_SURVEY]
+    counts[_CLUSTER] += 1
+    while head < counts[_CLUSTER]:
+        site = cell.cluster[head]
+        head += 1
+        joins_sources = cell.is_source[site] and not counts[_HOLDS_SOURCE]
+        counts[_HOLDS_SOURCE] |= joins_sources
+        for i in range(len(cell.offsets) + (len(cell.sources) if joins_sources else 0)):
+            other = site + cell.offsets[i] if i < len(cell.offsets) else cell.sources[i - len(cell.offsets)]
+            if cell.surveyed[other] == counts[_SURVEY]:
+                continue
+            if cell.phases[other] == GAS or cell.phases[other] == _NEW_GAS:
+                cell.cluster[counts[_CLUSTER]], cell.surveyed[other] = other, counts[_SURVEY]
+                counts[_CLUSTER] += 1
+            elif cell.phases[other] == WATER:
+                cell.frontier[counts[_FRONTIER]] = other
+                counts[_FRONTIER] += 1
+                if with_sums:
+                    cell.surveyed[other] = counts[_SURVEY]
+                    _set_leaf(cell.tree, cell.ranks[other], cell.entry[other])
+                else:
+                    counts[_FRONTIER] = 1
+
+
+@routine
+def _forget(cell: _Cell) -> None:
+    for i in range(cell.counts[_FRONTIER]):
+        _set_leaf(cell.tree, cell.ranks[cell.frontier[i]], 0.0)
+    cell.counts[_CLUSTER] = cell.counts[_FRONTIER] = cell.counts[_HOLDS_SOURCE] = 0
+    cell.counts[_SURVEY] += 1
+
+
+@routine
+def _pick_detached(cell: _Cell) -> int:
+    """A site of a uniformly chosen detached cluster that has a frontier, or -1."""
+    _forget(cell)
+    chosen, clusters = -1, 0
+    for site in range(len(cell.phases)):
+        if (cell.phases[site] == GAS or cell.phases[site] == _NEW_GAS) and cell.surveyed[site] != cell.counts[_SURVEY]:
+            _grow(cell, site, False)
+            if cell.counts[_FRONTIER] and not cell.counts[_HOLDS_SOURCE]:
+                clusters += 1
+                chosen = site if _random(cell) * clusters < 1 else chosen
+            cell.counts[_CLUSTER] = cell.counts[_FRONTIER] = cell.counts[_HOLDS_SOURCE] = 0
+    _forget(cell)
+    return chosen
+
+
+@inline
+def _change(cell: _Cell, site: int, invades: bool) -> None:
+    cell.phases[site] = _NEW_GAS if invades else _JUST_LOST
+    cell.events[cell.counts[_EVENTS]] = site if invades else -site
+    cell.counts[_EVENTS] += 1
+    cell.counts[_WATER_LEFT] -= invades
+
+
+@inline
+def _is_old(cell: _Cell, site: int) -> bool:
+    return cell.phases[site] == GAS and not cell.is_source[site]
+
+
+@routine
+def _reinvade(cell: _Cell, rule_probability: float) -> None:
+    """The surveyed cluster loses one old block, or none."""
+    old, choice = 0, -1
+    for site in cell.cluster[: cell.counts[_CLUSTER]]:
+        if _is_old(cell, site):
+            old += 1
+            choice = site if choice < 0 or cell.terminal[site] > cell.terminal[choice] else choice
+    if old == 0:
+        return
+    if cell.counts[_HOLDS_SOURCE] and not (cell.tree[1] > 0 and cell.terminal[choice] > cell.entry[_first_past(cell, 0.0)]):
+        choice = -1  # Eq. 18 does not hold
+    if _random(cell) > rule_probability:  # any other option: where the draw hits the rule's block, that is none
+        skip = int(_random(cell) * old)
+        for site in cell.cluster[: cell.counts[_CLUSTER]]:
+            skip -= _is_old(cell, site)
+            if skip < 0:
+                choice = -1 if site == choice else site
+                break
+    if choice >= 0:
+        _change(cell, choice, False)
+        _forget(cell)
+
+
+@routine
+def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool) -> bool:
+    """Take one step, if any is possible. A kind that proves impossible is dropped, and the kind drawn again."""
+    mobile, source = (1 - stray) * mobility, (1 - stray) * (1 - mobility)
+    while cell.counts[_WATER_LEFT] and stray + mobile + source > 0:
+        draw = _random(cell) * (stray + mobile + source)
+        if draw < stray:
+            site = 0
+            while cell.phases[site] != WATER:
+                site = int(_random(cell) * len(cell.phases))
+            _change(cell, site, True)
+            _forget(cell)
+            return True
+        if draw < stray + mobile:
+            root = _pick_detached(cell)
+            if root < 0:
+                mobile = 0.0
+                continue
+            _grow(cell, root, True)
+        elif not cell.counts[_HOLDS_SOURCE]:
+            _forget(cell)
+            _grow(cell, cell.sources[0], True)
+        if cell.tree[1] == 0:
+            source = 0.0
+            continue
+        site = _first_past(cell, _random(cell) ** c * cell.tree[1])
+        _change(cell, site, True)
+        _set_leaf(cell.tree, cell.ranks[site], 0.0)
+        _grow(cell, site, True)
+        if reinvasion:
+            _reinvade(cell, rule_probability)
+        return True
+    return False
+
+
+@kernel
+def _run_gap(
+    cell: _Cell, steps: int, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
+) -> int:
+    """Fills `events`, and returns the number of steps taken."""
+    cell.counts[_EVENTS] = taken = 0
+    while taken < steps and _step(cell, c, rule_probability, stray, mobility, reinvasion):
+        taken += 1
+    while _random(cell) < stray:
+        site, old = -1, 0
+        for other in range(len(cell.phases)):
+            if _is_old(cell, other):
+                old += 1
+                site = other if _random(cell) * old < 1 else site
+        if site < 0:
+            break
+        _change(cell, site, False)
+    for event in cell.events[: cell.counts[_EVENTS]]:
+        cell.phases[abs(event)] = GAS if event > 0 else WATER
+        if event < 0:
+            cell.counts[_WATER_LEFT] += 1
+            _forget(cell)
+    return taken
+
+
+class Simulator:
+    """Makes movies of one model on one field of entry pressures (cm of water)."""
+
+    def __init__(self, lattice: Lattice, model: Model, entry_pressure: np.ndarray) -> None:
+        Fields(entry_pressure).check(lattice)
+        self.lattice, self.model = lattice, model
+        blocks = np.flatnonzero(~lattice.solid)
+        sites, sources = lattice.sites(blocks), lattice.sites(lattice.sources)
+        phases = lattice.phases(lattice.sources)
+        entry, terminal = np.zeros((2, len(phases)))
+        entry[sites], terminal[sites] = fixed_thresholds(entry_pressure, model.medium, lattice, blocks)
+        ranked_sites = sites[np.argsort(entry[sites])]
+        ranks, cluster, frontier, surveyed, events = np.zeros((5, len(phases)), np.int64)
+        ranks[ranked_sites] = np.arange(len(sites))
+        is_source = np.isin(np.arange(len(phases)), sources)
+        tree, counts = np.zeros(2 << len(sites).bit_length()), np.zeros(7, np.int64)
+        geometry = phases, lattice.offsets(model.neighbours), sources, is_source, ranks, ranked_sites
+        self._cell = _Cell(*geometry, entry, terminal, cluster, frontier, tree, surveyed, events, counts, np.zeros(1, "u8"))
+
+    def run(self, steps: list[int], seed: int = 0, initial: np.ndarray | None = None) -> Movie:
+        """A movie whose gaps take these numbers of steps, from the sources alone or from an `initial` frame.
+
+        A gap ends early if no step is possible, and the movie ends if none is possible at a gap's start.
+        """
+        lattice, model, cell = self.lattice, self.model, self._cell
+        first = lattice.sources if initial is None else np.union1d(np.flatnonzero(initial), lattice.sources)
+        cell.phases[:], cell.tree[:], cell.surveyed[:], cell.counts[:] = lattice.phases(first), 0, 0, 0
+        cell.counts[_SURVEY], cell.counts[_WATER_LEFT] = 1, (cell.phases != SOLID).sum() - len(first)
+        cell.key[0] = stream_key(seed, Stream.SIMULATED_STEPS)
+        settings = model.c, model.rule_probability, model.stray_rate, model.mobility, model.reinvasion
+        gaps = [np.empty(0, np.int64)]
+        for count in steps:
+            if _run_gap(cell, count, *settings) == 0 and count and not cell.counts[_EVENTS]:
+                break
+            gaps.append(np.array(sorted(cell.events[: cell.counts[_EVENTS]].tolist(), key=abs), np.int64))
+        events = np.concatenate(gaps)
+        return Movie(lattice.shape, first, np.cumsum(list(map(len, gaps))), lattice.blocks(np.abs(events)), events > 0)

@@ -89,7 +89,7 @@ def new_search(graph: GapGraph, states: int, children: int) -> Search:
         np.zeros(cells // 64 + 1, np.int64),
         np.zeros(nodes, np.int64),
         np.empty(nodes, np.int32),
-        np.empty((nodes, 4), np.int32),
+        np.empty((nodes, 7), np.int32),
         np.empty(nodes, np.int32),
     )
     for cell in range(cells):
@@ -254,15 +254,21 @@ def _list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: in
 
 
 @routine
-def _keep_lifelines(graph: GapGraph, search: Search, done: np.ndarray) -> None:
-    """Clear `can_go` for cut vertices between the source and an event still to come (Hopcroft and Tarjan)."""
-    entered, low, next_link, needed = range(4)
-    walk, stack, source = search.walk, search.members, len(done)
+def _bar_dead_ends(graph: GapGraph, search: Search, done: np.ndarray, root: int) -> bool:
+    """Without strays, each piece of gas and future gas needs a step for each loss, and a way to take steps.
+
+    Clears `can_go` for the cut vertices (Hopcroft and Tarjan) whose loss would leave a piece without either.
+    Returns whether the root's piece can afford to lose nothing now.
+    """
+    entered, low, next_link, events, spare_steps, gas, spare_cut_off = 0, 1, 2, 3, 4, 5, 6
+    walk, stack = search.walk, search.members
     for node in range(len(walk)):
-        walk[node, entered], walk[node, next_link] = 0, graph.link_starts[node]
-        walk[node, needed] = node < source and not done[node]
-    stack[0], depth = source, 0
-    clock = walk[source, entered] = walk[source, low] = 1
+        pending = np.int64(node < len(done) and not done[node])
+        walk[node, entered], walk[node, next_link], walk[node, spare_cut_off] = 0, graph.link_starts[node], 0
+        walk[node, events], walk[node, spare_steps] = pending, pending if node < graph.invasions else -pending
+        walk[node, gas] = graph.mobility and _holds_gas(graph, done, node)
+    stack[0], depth = root, 0
+    clock = walk[root, entered] = walk[root, low] = 1
     while depth >= 0:
         node = stack[depth]
         if walk[node, next_link] < graph.link_starts[node + 1]:
@@ -277,10 +283,17 @@ def _keep_lifelines(graph: GapGraph, search: Search, done: np.ndarray) -> None:
         depth -= 1
         if depth >= 0:
             parent = stack[depth]
-            if walk[node, needed] and walk[node, low] >= walk[parent, entered]:
-                search.can_go[parent] = 0
+            if walk[node, low] >= walk[parent, entered]:
+                walk[parent, spare_cut_off] += walk[node, spare_steps]
+                if walk[node, events] and (walk[node, spare_steps] < 0 or not walk[node, gas]):
+                    search.can_go[parent] = 0
             walk[parent, low] = min(walk[parent, low], walk[node, low])
-            walk[parent, needed] |= walk[node, needed]
+            for column in events, spare_steps, gas:
+                walk[parent, column] += walk[node, column]
+    for node in range(graph.invasions, len(done)):
+        if walk[root, spare_steps] + 1 < walk[node, spare_cut_off]:
+            search.can_go[node] = 0
+    return walk[root, spare_steps] >= 0
 
 
 @inline
@@ -292,9 +305,7 @@ def losses_left(graph: GapGraph, done: np.ndarray) -> int:
 
 
 @routine
-def _list_losses(
-    graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int
-) -> None:
+def _list_losses(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
     if search.anchors[state] == NOTHING:
         _add_move(search, code, _open_record(search, code, FLAT, state, CERTAIN, 1), NOTHING, NOTHING, NOTHING)
         return
@@ -313,12 +324,11 @@ def _list_losses(
     left = losses_left(graph, done)
     code[record + LOSSES_LEFT] = max(left, 1) if graph.strays else 1
     code[record + OLD_LEFT] = graph.old - graph.losses + left if graph.strays else 1
-    if left and not (graph.strays or graph.mobility):
-        _keep_lifelines(graph, search, done)
+    may_keep_all = graph.strays or left == 0 or _bar_dead_ends(graph, search, done, search.anchors[state])
     for at in range(rows, rows + code[record + OLD_ROWS]):
         if search.can_go[code[at] - first_old_row]:
             _add_move(search, code, record, code[at], code[at] - first_old_row, NOTHING)
-    if graph.strays or left <= later_steps:
+    if may_keep_all:
         _add_move(search, code, record, NOTHING, NOTHING, NOTHING)
 
 
@@ -328,6 +338,6 @@ def list_moves(graph: GapGraph, search: Search, code: np.ndarray, layer: int, st
     done = search.done[layer & 1, state]
     search.counts[VISIT] += 1
     if graph.reinvasion and layer & 1:
-        _list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
+        _list_losses(graph, search, code, state, done)
     else:
         _list_invasions(graph, search, code, state, done)

@@ -1,9 +1,9 @@
 """An unbiased estimate of the sum over a large gap's orderings.
 
 A beam of states follows every move, merges equal states, and is thinned back to its width as in Fearnhead and
-Clifford (2003): a state survives with a chance that follows its promise, and its weight is divided by that chance.
-Any promise gives an unbiased sum; a good one gives a precise one. Here promise is weight times *outlook*, a guess
-at the weight still to come. A first pass of width 1 measures what each invasion costs for that guess.
+Clifford (2003): a state survives with a chance that follows its *promise*, and its weight is divided by that chance.
+Any promise gives an unbiased sum; a good one gives a precise one. Here it is mostly weight times *outlook*, a guess
+at the weight still to come, for which a greedy pilot pass measures what each invasion costs.
 
 The lanes hold up to eight models, which share the beam.
 """
@@ -14,9 +14,10 @@ import numpy as np
 
 from hpcmfp.numerics.counter_random import uniform
 from hpcmfp.numerics.jit import inline, kernel, routine
-from hpcmfp.numerics.lanes import LANES, Lanes, lane_sum, load, splat, store, where
+from hpcmfp.numerics.lanes import LANES, lane_sum, load, splat, store, where
+from hpcmfp.numerics.vector_math import minimum
 from hpcmfp.percolation.gap_graph import GapGraph
-from hpcmfp.percolation.laws import LOSS_REFUND
+from hpcmfp.percolation.laws import LAW_ROWS, LOSS_REFUND
 from hpcmfp.percolation.moves import (
     ANCHOR,
     CHILDREN,
@@ -36,10 +37,14 @@ from hpcmfp.percolation.moves import (
 )
 from hpcmfp.percolation.step import advance, normalise, reciprocal
 
+_BY_WEIGHT_ALONE = 0.4  # this much of the promise ignores the outlook, in case it misleads
+_BEAM_CELLS = 1 << 21  # bounds a beam's memory, by narrowing it on huge gaps
+_NO_TRAIL = np.empty((0, 0, 2), np.uint64)
+
 
 def _dependants(graph: GapGraph) -> np.ndarray:
-    """How many invasions wait on each one, itself included. By the hook length formula, each factor that is used
-    up multiplies the count of orderings that remain."""
+    """How many invasions wait on each one, itself included. By the hook length formula, each invasion that is done
+    multiplies the count of remaining orderings by about this number."""
     starts, links = graph.link_starts.tolist(), graph.links.tolist()
     order = list(range(graph.invasions, len(graph.old_counts)))
     distance = dict.fromkeys(order, 0)
@@ -61,13 +66,47 @@ class SampledGap(NamedTuple):
     graph: GapGraph
     input_rows: np.ndarray
     dependants: np.ndarray
+    lifeline: np.ndarray  # the keys of one possible ordering's states, which always survive; or zeros
 
     @classmethod
     def of(cls, number: int, graph: GapGraph, input_rows: np.ndarray) -> Self:
-        return cls(number, graph, input_rows, _dependants(graph))
+        gap = cls(number, graph, input_rows, _dependants(graph), np.zeros(2 * graph.invasions, np.uint64))
+        if graph.losses and not graph.strays:
+            gap._find_lifeline()
+        return gap
+
+    def _find_lifeline(self) -> None:
+        """Losses make dead ends, in which a whole beam could end and so give a possible gap probability zero."""
+        anywhere = self._replace(input_rows=np.zeros_like(self.input_rows))
+        laws, ones = np.full((1, LAW_ROWS, LANES), 0.5), np.ones((1, 1, LANES))
+        for attempt, width in enumerate(map(self.affordable, (16, 64, 256, 1024, 4096))):
+            trail = np.empty((len(self.lifeline), width + 2, 2), np.uint64)
+            if _sample(anywhere, ones, laws, ones[0, 0], np.full(1, attempt, np.uint64), width, trail)[0, 0] > -np.inf:
+                state = 0
+                for layer in reversed(range(len(trail))):
+                    self.lifeline[layer], state = trail[layer, state]
+                return
+
+    @property
+    def work(self) -> int:
+        """About the count of moves for each state of the beam's width."""
+        graph = self.graph
+        return graph.invasions * (10 + graph.invasions + graph.losses) * (2 if graph.reinvasion else 1)
+
+    def affordable(self, width: int) -> int:
+        return max(2, min(width, _BEAM_CELLS // (3 * self.graph.invasions + self.graph.singles)))
+
+    def log_probability(self, table: np.ndarray, laws: np.ndarray, keys: np.ndarray, width: int) -> np.ndarray:
+        """ln P as (member, model), for the table's first len(keys) members and up to LANES (model, row) laws."""
+        lane_laws = np.resize(laws, (LANES, LAW_ROWS)).T.copy()[None]
+        steers = (np.arange(LANES) < len(laws)).astype(float)
+        return _sample(self, table, lane_laws, steers, keys, self.affordable(width), _NO_TRAIL)[:, : len(laws)]
 
 
 class _Beam(NamedTuple):
+    inputs: np.ndarray
+    laws: np.ndarray
+    steers: np.ndarray  # 1 in the lanes that hold a model
     weights: np.ndarray
     outlooks: np.ndarray
     child_weights: np.ndarray
@@ -76,84 +115,8 @@ class _Beam(NamedTuple):
     chosen: np.ndarray
     boosts: np.ndarray  # what each invasion, once done, multiplies the outlook by
     sums: np.ndarray
-    steers: np.ndarray  # 1 in the lanes whose models guide the beam
-
-
-@inline
-def _refund(graph: GapGraph, laws: np.ndarray, left: int) -> Lanes:
-    return load(laws, LOSS_REFUND) * ((graph.old - graph.losses + left) / max(left, 1) if graph.strays else 1.0)
-
-
-@routine
-def _look_ahead(graph: GapGraph, search: Search, beam: _Beam, laws: np.ndarray, layer: int, spare_losses: int) -> None:
-    """Set each child's outlook and promise. `spare_losses` are expected to be made by no step."""
-    losing, children = graph.reinvasion and layer & 1, search.counts[CHILDREN]
-    store(beam.sums, 0, 0.0)
-    store(beam.sums, 1, 0.0)
-    for child in range(children):
-        parent, event = search.children[child, PARENT], search.children[child, EVENT]
-        outlook = load(beam.outlooks, parent)
-        if losing:
-            left = losses_left(graph, search.done[1, parent])
-            if left > spare_losses:
-                idle_steps = graph.invasions - layer // 2 - (left - spare_losses)
-                outlook *= splat(idle_steps) if event == NOTHING and idle_steps > 0 else 1.0 / _refund(graph, laws, left)
-        else:
-            outlook *= load(beam.boosts, event)
-        store(beam.child_outlooks, child, outlook)
-        # A state that may yet lose a block cannot be compared with one that may not: each class gets half the beam.
-        group = int(search.children[child, ANCHOR] == NOTHING)
-        store(beam.sums, group, load(beam.sums, group) + outlook * load(beam.child_weights, child))
-    overall = reciprocal(load(beam.sums, 0) + load(beam.sums, 1))
-    for group in range(2):
-        store(beam.sums, group, reciprocal(load(beam.sums, group)) * load(beam.steers, 0))
-    for child in range(children):
-        outlook, weight = load(beam.child_outlooks, child), load(beam.child_weights, child)
-        promise = lane_sum(outlook * weight * load(beam.sums, int(search.children[child, ANCHOR] == NOTHING)))
-        beam.promise[child] = max(promise, 1e-200) if lane_sum(weight * load(beam.steers, 0)) > 0 else 0.0
-        store(beam.child_outlooks, child, where(outlook * overall < 1e100, outlook * overall, 1e100))
-
-
-@routine
-def _thin(beam: _Beam, children: int, width: int, offset: float) -> int:
-    """Choose at most `width` children by systematic sampling, and make them the beam. Returns their count."""
-    cut, certain = np.inf, -1  # children whose promise reaches the cut all survive
-    while True:
-        count, rest = 0, 0.0
-        for child in range(children):
-            count += beam.promise[child] >= cut
-            rest += beam.promise[child] if beam.promise[child] < cut else 0.0
-        if count <= certain or count >= width or rest == 0:
-            break
-        cut, certain = rest / (width - count) * (1 + 1e-9), count
-    count = 0
-    for child in range(children):
-        chance = min(beam.promise[child] / cut, 1.0)
-        offset += chance
-        if offset >= 1.0:
-            offset -= 1.0
-            beam.chosen[count] = child
-            store(beam.weights, count, load(beam.child_weights, child) * (1.0 / chance))
-            store(beam.outlooks, count, load(beam.child_outlooks, child))
-            count += 1
-    return count
-
-
-@routine
-def _keep_best(search: Search, beam: _Beam) -> int:
-    """The first pass's choice: the most promising child of each class."""
-    count = 0
-    for anchored in range(2):
-        best, promise = -1, 0.0
-        for child in range(search.counts[CHILDREN]):
-            if (search.children[child, ANCHOR] != NOTHING) == anchored and beam.promise[child] > promise:
-                best, promise = child, beam.promise[child]
-        if best >= 0:
-            beam.chosen[count] = best
-            store(beam.weights, count, load(beam.child_weights, best))
-            store(beam.outlooks, count, 1.0)
-            count += 1
-    return count
+    code: np.ndarray
+    running: np.ndarray
 
 
 @routine
@@ -172,15 +135,127 @@ def _sort_singles(graph: GapGraph, search: Search, inputs: np.ndarray) -> None:
         search.cell_ranks[cells[rank]] = rank
 
 
+@routine
+def _expand(graph: GapGraph, search: Search, beam: _Beam, layer: int, states: int) -> int:
+    """Weigh every child of the beam. Returns their count."""
+    search.counts[CODE_LENGTH] = 0
+    for state in range(states):
+        list_moves(graph, search, beam.code, layer, state)
+    start, stop, children = np.int64(0), search.counts[CODE_LENGTH], search.counts[CHILDREN]
+    advance(beam.code, start, stop, beam.inputs, beam.laws, beam.weights, beam.child_weights, children, beam.running)
+    return children
+
+
+@routine
+def _pilot(graph: GapGraph, search: Search, beam: _Beam, dependants: np.ndarray) -> int:
+    """Set the boosts from the greedy ordering. Returns the count of losses that none of its steps made."""
+    restart(search)
+    store(beam.weights, 0, 1.0)
+    for invasion in range(graph.invasions):
+        store(beam.boosts, invasion, 0.0)
+    left, cost = graph.losses, splat(1.0)
+    for layer in range(layer_count(graph)):
+        best, most = -1, 0.0
+        for child in range(_expand(graph, search, beam, layer, np.int64(1))):
+            weight = lane_sum(load(beam.child_weights, child))
+            if weight > most:
+                best, most = child, weight
+        if best < 0:
+            break
+        event = search.children[best, EVENT]
+        if 0 <= event < graph.invasions:
+            store(beam.boosts, event, load(beam.child_weights, best))
+        left -= event >= graph.invasions
+        beam.chosen[0] = best
+        adopt(search, layer, beam.chosen, np.int64(1))
+    for invasion in range(graph.invasions):
+        cost = where(load(beam.boosts, invasion) > 1e-30, load(beam.boosts, invasion), cost)
+        store(beam.boosts, invasion, dependants[invasion] / cost)
+    return left if graph.strays else 0
+
+
+@inline
+def _class_row(search: Search, child: int) -> int:
+    """A state that may yet lose a block cannot be compared with one that may not, so each class gets equal promise."""
+    return 2 if search.children[child, ANCHOR] == NOTHING else 0
+
+
+@routine
+def _look_ahead(graph: GapGraph, search: Search, beam: _Beam, layer: int, spare_losses: int) -> None:
+    """Set each child's outlook and promise, expecting steps to make all but `spare_losses` of the losses."""
+    sums, steers = beam.sums, load(beam.steers, 0)
+    for row in range(4):
+        store(sums, row, 0.0)
+    for child in range(search.counts[CHILDREN]):
+        parent, event = search.children[child, PARENT], search.children[child, EVENT]
+        outlook, weight = load(beam.outlooks, parent), load(beam.child_weights, child)
+        invades = 0 <= event < graph.invasions
+        left = 0 if invades else losses_left(graph, search.done[1, parent])
+        if invades:
+            outlook *= load(beam.boosts, event)
+        elif left > spare_losses:
+            idle_steps = graph.invasions - layer // 2 - (left - spare_losses)
+            if event == NOTHING and idle_steps > 0:
+                outlook *= idle_steps
+            elif graph.strays:  # the refund that it has had, or has just forfeited
+                outlook /= load(beam.laws, LOSS_REFUND) * ((graph.old - graph.losses + left) / left)
+        store(beam.child_outlooks, child, outlook)
+        row = _class_row(search, child)
+        store(sums, row, load(sums, row) + outlook * weight)
+        store(sums, row + 1, load(sums, row + 1) + weight)
+    rescale = reciprocal(load(sums, 0) + load(sums, 2))
+    for row in range(4):
+        store(sums, row, reciprocal(load(sums, row)) * steers * (_BY_WEIGHT_ALONE if row & 1 else 1.0))
+    for child in range(search.counts[CHILDREN]):
+        outlook, weight, row = load(beam.child_outlooks, child), load(beam.child_weights, child), _class_row(search, child)
+        beam.promise[child] = lane_sum(weight * outlook * load(sums, row) + weight * load(sums, row + 1))
+        store(beam.child_outlooks, child, minimum(outlook * rescale, splat(1e100)))
+
+
+@routine
+def _thin(beam: _Beam, children: int, width: int, offset: float) -> int:
+    """Choose at most `width` children by systematic sampling, and make them the beam. Returns their count."""
+    cut, certain = 1e300, -1  # children whose promise reaches the cut all survive
+    while True:
+        count, rest = 0, 0.0
+        for child in range(children):
+            count += beam.promise[child] >= cut
+            rest += beam.promise[child] if beam.promise[child] < cut else 0.0
+        if count <= certain or count >= width or rest < 1e-290:
+            break
+        cut, certain = rest / (width - count) * (1 - 1e-9), count
+    count = 0
+    for child in range(children):
+        chance = min(beam.promise[child] / cut, 1.0)
+        if chance < 1.0:
+            offset += chance
+        if chance == 1.0 or offset >= 1.0:
+            offset -= chance < 1.0
+            beam.chosen[count] = child
+            store(beam.weights, count, load(beam.child_weights, child) * (1.0 / chance))
+            store(beam.outlooks, count, load(beam.child_outlooks, child))
+            count += 1
+    return count
+
+
 @kernel
-def sample_gap(
-    gap: SampledGap, table: np.ndarray, laws: np.ndarray, steers: np.ndarray, keys: np.ndarray, width: int
+def _sample(
+    gap: SampledGap,
+    table: np.ndarray,
+    laws: np.ndarray,
+    steers: np.ndarray,
+    keys: np.ndarray,
+    width: int,
+    trail: np.ndarray,
 ) -> np.ndarray:
-    """ln P as (member, lane), for the first len(keys) members of the table."""
+    """ln P as (member, lane). A `trail` that is not empty gets each survivor's key and parent, by layer."""
     graph, room = gap.graph, width + 2
     most = room * most_moves(graph)
-    search, code = new_search(graph, room, most), np.empty(room * longest_code(graph), np.int32)
+    search = new_search(graph, room, most)
     beam = _Beam(
+        np.empty((len(gap.input_rows), LANES)),
+        laws,
+        steers,
         np.empty((room, LANES)),
         np.empty((room, LANES)),
         np.empty((most, LANES)),
@@ -188,53 +263,30 @@ def sample_gap(
         np.empty(most),
         np.empty(room, np.int32),
         np.empty((graph.invasions, LANES)),
-        np.empty((2, LANES)),
-        steers,
+        np.empty((4, LANES)),
+        np.empty(room * longest_code(graph), np.int32),
+        np.empty((graph.singles, LANES)),
     )
-    inputs, running = np.empty((len(gap.input_rows), LANES)), np.empty((graph.singles, LANES))
-    log_probability, invaded = np.empty((len(keys), LANES)), np.empty(room, np.int32)
-    one = np.int64(1)
+    log_probability = np.empty((len(keys), LANES))
     for member in range(len(keys)):
-        for i in range(len(inputs)):
-            store(inputs, i, table[member // LANES, gap.input_rows[i], member % LANES])
-        _sort_singles(graph, search, inputs)
-        for invasion in range(graph.invasions):
-            store(beam.boosts, invasion, 1.0)
-        spare_losses = np.int64(0)
-        for pilot in True, False:
-            restart(search)
-            store(beam.weights, 0, 1.0)
-            store(beam.outlooks, 0, 1.0)
-            store(log_probability, member, 0.0)
-            states, left = one, graph.losses
-            for layer in range(layer_count(graph)):
-                search.counts[CODE_LENGTH] = 0
-                for state in range(states):
-                    list_moves(graph, search, code, layer, state)
-                children, stop = search.counts[CHILDREN], search.counts[CODE_LENGTH]
-                advance(code, 0 * one, stop, inputs, laws, beam.weights, beam.child_weights, children, running)
-                _look_ahead(graph, search, beam, laws, layer, graph.losses if pilot else spare_losses)
-                if not pilot:
-                    normalise(beam.child_weights, children, one, log_probability, member)
-                    states = _thin(beam, children, width, uniform(keys[member], (gap.number << 32) + layer))
-                else:
-                    states = _keep_best(search, beam)
-                    losing = graph.reinvasion and layer & 1
-                    for state in range(0 if losing else states):
-                        invaded[state] = search.children[beam.chosen[state], EVENT]
-                    if states and (losing or not graph.reinvasion):
-                        cost = load(beam.weights, 0)
-                        if losing and search.children[beam.chosen[0], EVENT] != NOTHING:
-                            cost, left = cost / _refund(graph, laws, left), left - 1
-                        invasion = invaded[search.children[beam.chosen[0], PARENT] if losing else 0]
-                        store(beam.boosts, invasion, 0.0 - cost)
-                        store(beam.weights, 0, 1.0)
-                adopt(search, layer, beam.chosen, states)
-            if pilot:
-                spare_losses = left if graph.strays else 0
-                cost = splat(1.0)
-                for invasion in range(graph.invasions):
-                    measured = 0.0 - load(beam.boosts, invasion)
-                    cost = where(measured > 1e-30, measured, cost)
-                    store(beam.boosts, invasion, gap.dependants[invasion] / cost)
+        for i in range(len(beam.inputs)):
+            store(beam.inputs, i, table[member // LANES, gap.input_rows[i], member % LANES])
+        _sort_singles(graph, search, beam.inputs)
+        spare_losses, states = _pilot(graph, search, beam, gap.dependants), np.int64(1)
+        restart(search)
+        store(beam.weights, 0, 1.0)
+        store(beam.outlooks, 0, 1.0)
+        store(log_probability, member, 0.0)
+        for layer in range(layer_count(graph)):
+            children = _expand(graph, search, beam, layer, states)
+            normalise(beam.child_weights, children, np.int64(1), log_probability, member)
+            _look_ahead(graph, search, beam, layer, spare_losses)
+            for child in range(children if gap.lifeline[layer] else 0):
+                if search.child_keys[child] == gap.lifeline[layer]:
+                    beam.promise[child] = np.inf
+            states = _thin(beam, children, width, uniform(keys[member], (gap.number << 32) + layer))
+            for state in range(states if len(trail) else 0):
+                trail[layer, state, 0] = search.child_keys[beam.chosen[state]]
+                trail[layer, state, 1] = search.children[beam.chosen[state], PARENT]
+            adopt(search, layer, beam.chosen, states)
     return log_probability

@@ -11,24 +11,34 @@ from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan import Plan
-from hpcmfp.percolation.sampled import sample_gap
+from hpcmfp.percolation.sampled import SampledGap
 from hpcmfp.percolation.span_sums import HIGHEST, LOWEST, TOTAL, reduce_slots, sum_below
 
-BEAM_WIDTH = 32
-
 _TABLE_BYTES = 4 << 20  # many members to a kernel call, yet within the CPU's cache
-_BEAM_MOVES = 1 << 20  # bounds a beam's memory, by narrowing it on huge gaps
 _TILT = 1e-6
+
+
+def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
+    """Gaps without losses are precise in a narrow beam. The others share a budget of about 0.3 s for each member.
+
+    A known field needs wider beams than a prior draw, under which no ordering stands out; and with a fixed one
+    there are few members to pay for.
+    """
+    easy_width = 1024 if fields.fixed else 32 if fields.entry_pressure is None else 128
+    hard_work = sum(gap.work for gap in gaps if gap.graph.losses)
+    hard_width = int(np.clip((1e8 if fields.fixed else 1e7) / max(hard_work, 1), 8, 16384))
+    return [hard_width if gap.graph.losses else easy_width for gap in gaps]
 
 
 class Scorer:
     """Scores members under models that share the plan's rules and one medium."""
 
-    def __init__(self, plan: Plan, models: Sequence[Model], fields: Fields, beam_width: int = BEAM_WIDTH) -> None:
+    def __init__(self, plan: Plan, models: Sequence[Model], fields: Fields, beam_width: int | None = None) -> None:
         if {(model.rules, model.medium) for model in models} != {(plan.rules, models[0].medium)}:
             raise ValueError("The models of one Scorer must share the plan's rules and one medium.")
         fields.check(plan.lattice)
-        self.plan, self.models, self.fields, self.beam_width = plan, list(models), fields, beam_width
+        self.plan, self.models, self.fields = plan, list(models), fields
+        self.beam_widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
         self._medium = models[0].medium
         if fields.entry_pressure is not None and fields.fixed:
             self._known = fixed_thresholds(fields.entry_pressure, self._medium, plan.lattice, plan.blocks)
@@ -87,12 +97,7 @@ class Scorer:
         result = np.moveaxis(lanes, 3, 1).reshape(len(table) * LANES, len(closing), models)[: len(members)] + closing
 
         keys = member_keys(stream_key(self.fields.seed, Stream.ORDERINGS), members)
-        for first in range(0, models if plan.sampled else 0, LANES):
-            group = laws[first : first + LANES]
-            lane_laws = np.resize(group, (LANES, LAW_ROWS)).T.copy()[None]
-            steers = (np.arange(LANES) < len(group)).astype(float)
-            for gap in plan.sampled:
-                width = max(2, min(self.beam_width, _BEAM_MOVES // (3 * gap.graph.invasions + gap.graph.singles)))
-                estimates = sample_gap(gap, table, lane_laws, steers, keys, width)
-                result[:, gap.number * by_gap, first : first + LANES] += estimates[:, : len(group)]
+        for gap, width in zip(plan.sampled, self.beam_widths, strict=True):
+            for group in (slice(first, first + LANES) for first in range(0, models, LANES)):
+                result[:, gap.number * by_gap, group] += gap.log_probability(table, laws[group], keys, width)
         return result

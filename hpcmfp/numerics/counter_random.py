@@ -41,3 +41,12 @@ def member_keys(key: np.uint64, members: np.ndarray) -> np.ndarray:
     for i in range(len(members)):
         keys[i] = subkey(key, members[i])
     return keys
+
+
+@kernel
+def uniform_table(key: np.uint64, members: np.ndarray, columns: int) -> np.ndarray:
+    table = np.empty((len(members), columns))
+    for i in range(len(members)):
+        for column in range(columns):
+            table[i, column] = uniform(subkey(key, members[i]), column)
+    return table

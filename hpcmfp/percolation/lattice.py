@@ -92,8 +92,11 @@ class Lattice:
     def blocks(self, sites: np.ndarray) -> np.ndarray:
         return np.ravel_multi_index(tuple(i - 1 for i in np.unravel_index(sites, self._padded_shape)), self.shape)
 
+    def positions(self, blocks: np.ndarray) -> list[tuple[int, ...]]:
+        return list(zip(*(axis.tolist() for axis in np.unravel_index(blocks, self.shape)), strict=True))
+
     def position(self, block: int) -> tuple[int, ...]:
-        return tuple(int(index) for index in np.unravel_index(block, self.shape))
+        return self.positions(np.array([block]))[0]
 
     def depth_m(self, blocks: np.ndarray) -> np.ndarray:
         return (blocks // np.prod(self.shape[1:]) + 0.5) * self.block_mm / 1000

@@ -60,5 +60,10 @@ class Model(BaseModel):
         return Rules(self.neighbours, self.reinvasion, self.stray_rate > 0, self.mobility > 0)
 
     @property
+    def one_ordering(self) -> bool:
+        """Whether a given field leaves nothing to chance."""
+        return self.c == np.inf and not (self.reinvasion or self.stray_rate)
+
+    @property
     def medium(self) -> Medium:
         return Medium(*(getattr(self, name) for name in Medium._fields))

@@ -93,6 +93,21 @@ def contracted_gaps(movie: Movie, lattice: Lattice, rules: Rules) -> Iterator[Co
         water, old = water - len(invaded) + len(lost), old + len(invaded) - len(lost)
 
 
+def checked_gaps(
+    movie: Movie, lattice: Lattice, rules: Rules, state_budget: int
+) -> Iterator[tuple[Contracted, GapCode | None, list[Problem]]]:
+    """Each gap, with its states if they fit the budget, and with whatever gives it probability zero."""
+    for gap in contracted_gaps(movie, lattice, rules):
+        frame = movie.frame_after(gap.number)
+        listed = list_states(gap.graph, state_budget) if gap.graph.invasions else None
+        followed = listed is not None and listed.log_orderings > -np.inf and len(gap.lost) == gap.graph.losses
+        problems = []
+        if not (followed or rules.strays):
+            problems = problems_of(gap.graph, frame, gap.invaded, gap.lost, lattice)
+            problems = problems or ([no_ordering(frame, gap.lost, lattice)] if listed else [])
+        yield gap, listed, problems
+
+
 def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = STATE_BUDGET) -> Plan:
     """Raises ImpossibleMovie if the rules give some gap probability zero whatever the field."""
     movie = movie.on(lattice)
@@ -101,13 +116,8 @@ def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = 
     gaps: list[_Gap] = []
     problems: list[Problem] = []
     room, longest = _BYTES_PER_STATE * max(state_budget, STATE_BUDGET), np.inf
-    for gap in contracted_gaps(movie, lattice, rules):
-        frame = movie.frame_after(gap.number)
-        listed = list_states(gap.graph, state_budget) if gap.graph.invasions else None
-        followed = listed is not None and listed.log_orderings > -np.inf and len(gap.lost) == gap.graph.losses
-        if not (followed or rules.strays):
-            found = problems_of(gap.graph, frame, gap.invaded, gap.lost, lattice)
-            problems += found or ([no_ordering(frame, gap.lost, lattice)] if listed else [])
+    for gap, listed, found in checked_gaps(movie, lattice, rules, state_budget):
+        problems += found
         if problems or not gap.graph.invasions:
             continue
         part_slots = parts.add(*gap.parts) if rules.reinvasion else slice(0)
@@ -131,7 +141,9 @@ def _link(
     """Lay out the table, and tell each gap where its inputs are."""
     (frontier_spans, slot_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
     sites = np.unique(
-        np.concatenate([frontier_spans.sites, part_spans.sites, *(s for gap in gaps for s in (gap.singles, gap.losses))])
+        np.concatenate(
+            [frontier_spans.sites, part_spans.sites, *(s for gap in gaps for s in (gap.singles, gap.losses))]
+        )
     )
     query_starts = np.zeros(len(slot_positions) + 1, np.int64)
     for gap in gaps:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.errors import InputError
+from hpcmfp.errors import InputError, name_blocks
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.lattice import Lattice
 
@@ -25,9 +25,7 @@ class Problem(NamedTuple):
     cause: Cause
 
     def __str__(self) -> str:
-        more = f" and {len(self.blocks) - 3} more" if len(self.blocks) > 3 else ""
-        label = "block" if len(self.blocks) == 1 else "blocks"
-        return f"frame {self.frame}, {label} {', '.join(map(str, self.blocks[:3]))}{more}: {self.cause}"
+        return f"frame {self.frame}, {name_blocks(self.blocks)}: {self.cause}"
 
 
 class ImpossibleMovie(InputError):
@@ -42,7 +40,7 @@ class ImpossibleMovie(InputError):
 
 
 def _problem(frame: int, sites: np.ndarray, cause: Cause, lattice: Lattice) -> Problem:
-    return Problem(frame, [lattice.position(block) for block in lattice.blocks(sites)], cause)
+    return Problem(frame, lattice.positions(lattice.blocks(sites)), cause)
 
 
 def _reached(graph: GapGraph, roots: range) -> np.ndarray:

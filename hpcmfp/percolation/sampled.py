@@ -207,7 +207,11 @@ def _look_ahead(graph: GapGraph, search: Search, beam: _Beam, layer: int, spare_
     for row in range(4):
         store(sums, row, reciprocal(load(sums, row)) * steers * (_BY_WEIGHT_ALONE if row & 1 else 1.0))
     for child in range(search.counts[CHILDREN]):
-        outlook, weight, row = load(beam.child_outlooks, child), load(beam.child_weights, child), _class_row(search, child)
+        outlook, weight, row = (
+            load(beam.child_outlooks, child),
+            load(beam.child_weights, child),
+            _class_row(search, child),
+        )
         beam.promise[child] = lane_sum(weight * outlook * load(sums, row) + weight * load(sums, row + 1))
         store(beam.child_outlooks, child, minimum(outlook * rescale, splat(1e100)))
 

@@ -49,6 +49,12 @@ class Scorer:
         """Whether all members give the same, exact value."""
         return not len(self.plan.blocks) or (self.fields.fixed and not self.plan.sampled)
 
+    @property
+    def member_seconds(self) -> float:
+        """A rough cost of one member, the same on every machine."""
+        moves = sum(gap.work * width for gap, width in zip(self.plan.sampled, self.beam_widths, strict=True))
+        return 1e-8 * (self.plan.rows.end + 2 * moves) + 3e-10 * len(self.plan.exact.code) * len(self.models) + 1e-7
+
     def log_likelihood(self, members: Sequence[int] | np.ndarray) -> np.ndarray:
         """ln P(movie) as (member, model)."""
         members = np.asarray(members, np.int64)

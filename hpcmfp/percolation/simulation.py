@@ -136,7 +136,9 @@ def _reinvade(cell: _Cell, rule_probability: float) -> None:
             choice = site if choice < 0 or cell.terminal[site] > cell.terminal[choice] else choice
     if old == 0:
         return
-    if cell.counts[_HOLDS_SOURCE] and not (cell.tree[1] > 0 and cell.terminal[choice] > cell.entry[_first_past(cell, 0.0)]):
+    if cell.counts[_HOLDS_SOURCE] and not (
+        cell.tree[1] > 0 and cell.terminal[choice] > cell.entry[_first_past(cell, 0.0)]
+    ):
         choice = -1  # Eq. 18 does not hold
     if _random(cell) > rule_probability:  # any other option: where the draw hits the rule's block, that is none
         skip = int(_random(cell) * old)
@@ -227,7 +229,9 @@ class Simulator:
         is_source = np.isin(np.arange(len(phases)), sources)
         tree, counts = np.zeros(2 << len(sites).bit_length()), np.zeros(7, np.int64)
         geometry = phases, lattice.offsets(model.neighbours), sources, is_source, ranks, ranked_sites
-        self._cell = _Cell(*geometry, entry, terminal, cluster, frontier, tree, surveyed, events, counts, np.zeros(1, "u8"))
+        self._cell = _Cell(
+            *geometry, entry, terminal, cluster, frontier, tree, surveyed, events, counts, np.zeros(1, "u8")
+        )
 
     def run(self, steps: list[int], seed: int = 0, initial: np.ndarray | None = None) -> Movie:
         """A movie whose gaps take these numbers of steps, from the sources alone or from an `initial` frame.

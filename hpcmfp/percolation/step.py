@@ -87,7 +87,9 @@ def advance(
                     below += load(inputs, code[at] + 2 + invasion)
                 log_upper, log_ratio = ln((below + own) * inverse_total), log1p(own / where(below > 0.0, below, own))
                 for model in range(models):
-                    chance = selection_probability(load(laws, model * LAW_ROWS + INVERSE_C), log_upper, log_ratio, below)
+                    chance = selection_probability(
+                        load(laws, model * LAW_ROWS + INVERSE_C), log_upper, log_ratio, below
+                    )
                     weight = load(laws, model * LAW_ROWS + weight_row) * share
                     _flow(before, state + model, after, code[move + 1] * models + model, chance * weight)
         elif code[record + OPERATION] == RELEASE:

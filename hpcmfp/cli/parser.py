@@ -1,0 +1,67 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+import hpcmfp
+
+EXAMPLES = "percolation", "coin", "reactions"
+
+
+def _add_settings(command: ArgumentParser, example: str) -> None:
+    command.add_argument(
+        "--set",
+        dest="settings",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"override a config value, such as {example}",
+    )
+
+
+def _add_cluster(command: ArgumentParser) -> None:
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, metavar="N", help="local workers (default: one for each core)")
+    where.add_argument("--cluster", type=Path, metavar="PROFILE", help="a TOML profile of SLURM jobs")
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="hpcmfp", description=hpcmfp.__doc__)
+    parser.add_argument("--version", action="version", version=f"hpcmfp {hpcmfp.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    run = command("run", "run a study, or the rest of one, and rank its models")
+    run.add_argument("config", type=Path, help="the study's TOML file")
+    run.add_argument("--out", type=Path, required=True, metavar="STORE", help="the Zarr store to make or resume")
+    _add_cluster(run)
+    _add_settings(run, "model.c=[5,15]")
+
+    report = command("report", "show a finished study's result")
+    status = command("status", "show how many of a store's chunks are done")
+    for reader in report, status:
+        reader.add_argument("store", type=Path)
+    report.add_argument("--picture", type=Path, metavar="FILE", help="draw the score by frame, as .png or .pdf")
+
+    inspect = command("inspect", "show a movie's events and problems, before any cluster time is spent")
+    inspect.add_argument("movie", type=Path, help="a .npy or .npz movie, or a study's TOML file")
+    inspect.add_argument("--source", nargs="+", metavar="INDEX", help="the source's row and column, or an edge")
+    inspect.add_argument("--picture", type=Path, metavar="FILE", help="where to draw it (default: NAME-inspect.png)")
+    _add_settings(inspect, "movie.frames=[0,99]")
+    for printer in report, status, inspect:
+        printer.add_argument("--json", action="store_true", help="print strict JSON and nothing else")
+
+    simulate = command("simulate", "write a movie of the percolation model")
+    simulate.add_argument("config", type=Path, nargs="?", help="a TOML file (default: the paper's cell, with c = 15)")
+    simulate.add_argument("--out", type=Path, required=True, metavar="MOVIE", help="the .npz or .npy file to write")
+    simulate.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+    _add_settings(simulate, "movie.invasions=500 movie.steps_per_frame=3")
+
+    example = command("example", "write a built-in study to a folder, and run it")
+    example.add_argument("name", nargs="?", choices=EXAMPLES, default=EXAMPLES[0])
+    example.add_argument("--out", type=Path, metavar="FOLDER", help="default: results/NAME")
+    _add_cluster(example)
+    return parser

@@ -1,0 +1,82 @@
+"""The Method of Forced Probabilities for a user's own Markov model (the paper's section 3.5)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.errors import InputError
+from hpcmfp.numerics.counter_random import Stream, stream_key, uniform_table
+
+
+@dataclass(frozen=True)
+class MarkovModel:
+    """A transition probability, and a prior for its uncertain parameters.
+
+    `transition(before, after, **parameters)` is P(after | before), or its logarithm if `log` is set. It gets two
+    observed states, and each parameter as an array with one value for each member.
+    `prior` maps each parameter's name to a frozen `scipy.stats` distribution, or anything else with a `ppf`.
+    """
+
+    transition: Callable[..., Any]
+    prior: Mapping[str, Any] = field(default_factory=dict)
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        for name, distribution in self.prior.items():
+            if not hasattr(distribution, "ppf"):
+                raise InputError(f"The prior of {name!r} needs a `ppf`. Use, for example, scipy.stats.beta(2, 2).")
+
+    def parameters(self, quantiles: np.ndarray) -> dict[str, np.ndarray]:
+        """From (member, parameter) points of the unit cube."""
+        return {name: prior.ppf(column) for (name, prior), column in zip(self.prior.items(), quantiles.T, strict=True)}
+
+
+class MarkovScorer:
+    """Forces one model along the observed states, whose first axis is time. The first state is given."""
+
+    def __init__(self, model: MarkovModel, states: np.ndarray, seed: int = 0) -> None:
+        self.model, self.seed = model, seed
+        pairs = np.stack([states[:-1], states[1:]], axis=1)
+        # A transition that recurs is evaluated once.
+        self._pairs, self._first_gaps, self._pair_of_gap, self._counts = np.unique(
+            pairs, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+
+    @property
+    def transitions(self) -> int:
+        return len(self._pairs)
+
+    def quantiles(self, members: np.ndarray) -> np.ndarray:
+        return uniform_table(stream_key(self.seed, Stream.FIELDS), np.asarray(members, np.int64), len(self.model.prior))
+
+    def _log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
+        before, after = self._pairs[pair]
+        place = f"from state {self._first_gaps[pair]} ({before}) to the next ({after})"
+        try:
+            values = np.broadcast_to(np.asarray(self.model.transition(before, after, **parameters), float), members)
+        except Exception as error:
+            raise InputError(
+                f"The transition {place} failed with {error!r}. It must take (before, after, **parameters), "
+                "each parameter an array over members, and return one value or one for each member."
+            ) from error
+        valid = values < np.inf if self.model.log else (values >= 0) & (values < np.inf)
+        if not valid.all():
+            advice = "" if self.model.log else " If it is a logarithm, pass log=True to MarkovModel."
+            raise InputError(f"The transition {place} returned {values[~valid][0]}, which is no probability.{advice}")
+        with np.errstate(divide="ignore"):
+            return values if self.model.log else np.log(values)
+
+    def log_likelihood(self, quantiles: np.ndarray) -> np.ndarray:
+        """Eq. 7, for each row of quantiles."""
+        parameters, total = self.model.parameters(quantiles), np.zeros(len(quantiles))
+        for pair, count in enumerate(self._counts):
+            total += count * self._log_transition(pair, parameters, len(quantiles))
+        return total
+
+    def by_gap(self, quantiles: np.ndarray) -> np.ndarray:
+        """Its terms, as (member, gap)."""
+        parameters = self.model.parameters(quantiles)
+        terms = [self._log_transition(pair, parameters, len(quantiles)) for pair in range(self.transitions)]
+        return np.transpose(terms)[:, self._pair_of_gap.ravel()]

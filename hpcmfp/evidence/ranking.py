@@ -1,0 +1,74 @@
+"""From estimates of the evidence to a verdict: Bayes factors (Eq. 3), Jeffreys' scale and model probabilities."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hpcmfp.numerics.log_mean_exp import LogMeanExp
+
+MIN_EFFECTIVE_SAMPLE_SIZE = 20
+
+_UNCONVERGED_MARGIN = 3  # an unconverged estimate loses or wins only by this many uncertainties
+_JEFFREYS_LOG10 = 0.5, 1, 1.5, 2
+_JEFFREYS_WORDS = "barely worth mentioning", "substantial", "strong", "very strong", "decisive"
+
+
+class Estimate(NamedTuple):
+    log_evidence: float
+    uncertainty: float | None  # nats; None where the error cannot be judged
+    converged: bool
+    effective_sample_size: float
+
+    @classmethod
+    def exact(cls, log_evidence: float) -> "Estimate":
+        return cls(log_evidence, 0.0, True, 1.0)
+
+
+def plain_estimates(sums: LogMeanExp) -> list[Estimate]:
+    """The mean over members (Eq. 2). Where few members carry it, it can be too low by any amount."""
+    estimates = []
+    for value, size in zip(sums.value.tolist(), sums.effective_sample_size.tolist(), strict=True):
+        converged = size >= MIN_EFFECTIVE_SAMPLE_SIZE
+        # Three standard errors, as skewed weights understate their own variance; then the bias of the logarithm.
+        variance = max(1 / size - 1 / sums.count, 0.0) if converged else 0.0
+        estimates.append(
+            Estimate(value, 3 * math.sqrt(variance) + variance / 2 if converged else None, converged, size)
+        )
+    return estimates
+
+
+def jeffreys(log_bayes_factor: float) -> str:
+    return _JEFFREYS_WORDS[bisect_right(_JEFFREYS_LOG10, abs(log_bayes_factor) / math.log(10))]
+
+
+def _beats(winner: Estimate, loser: Estimate) -> bool:
+    if winner.uncertainty is None or loser.uncertainty is None:
+        return False
+    margins = (
+        estimate.uncertainty * (1 if estimate.converged else _UNCONVERGED_MARGIN) for estimate in (winner, loser)
+    )  # type: ignore[operator]
+    rounding = 1e-12 * (1 + abs(winner.log_evidence))
+    return winner.log_evidence - loser.log_evidence > sum(margins) + rounding
+
+
+def rank(estimates: Sequence[Estimate]) -> tuple[int | None, list[dict[str, Any]]]:
+    """The index of the best model, if the estimates can tell; and each model's standing against the leader."""
+    leader = max(range(len(estimates)), key=lambda index: estimates[index].log_evidence)
+    top = estimates[leader]
+    possible = top.log_evidence > -math.inf
+    others = [estimate for index, estimate in enumerate(estimates) if index != leader]
+    decided = possible and (all(_beats(top, other) for other in others) if others else top.converged)
+    trusted = possible and (decided or all(estimate.converged for estimate in estimates))
+    factors = [estimate.log_evidence - top.log_evidence if possible else -math.inf for estimate in estimates]
+    total = sum(map(math.exp, factors))
+    standings = [
+        {
+            "log_bayes_factor": factor,
+            "log10_bayes_factor": factor / math.log(10),
+            "jeffreys": jeffreys(factor) if trusted and index != leader else None,
+            "posterior_probability": math.exp(factor) / total if trusted else None,
+        }
+        for index, factor in enumerate(factors)
+    ]
+    return (leader if decided else None), standings

@@ -1,0 +1,55 @@
+"""What is in a movie: its events, and the four problems of the paper's section 3.2."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hpcmfp.percolation.lattice import Lattice
+from hpcmfp.percolation.model import Rules
+from hpcmfp.percolation.movie import Movie
+from hpcmfp.percolation.plan import STATE_BUDGET, checked_gaps
+from hpcmfp.percolation.problems import Problem
+
+
+def longest_window(movie: Movie, problems: list[Problem]) -> tuple[int, int] | None:
+    """The first and last frame of the longest stretch with an event and no problem."""
+    bad_frames = np.unique([problem.frame - movie.first_frame for problem in problems]).astype(int)
+    firsts, lasts = np.append(0, bad_frames), np.append(bad_frames - 1, movie.gaps)
+    lengths = np.where(movie.starts[lasts] > movie.starts[firsts], lasts - firsts, 0)
+    best = lengths.argmax()
+    return (movie.first_frame + int(firsts[best]), movie.first_frame + int(lasts[best])) if lengths[best] else None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    movie: Movie
+    lattice: Lattice
+    problems: list[Problem]  # all that the paper's model, with re-invasion, cannot follow
+
+    @classmethod
+    def of(cls, movie: Movie, lattice: Lattice, neighbours: int | None = None) -> Self:
+        movie = movie.on(lattice)
+        gaps = checked_gaps(movie, lattice, Rules(neighbours, True, False, False), STATE_BUDGET)
+        return cls(movie, lattice, [problem for _, _, problems in gaps for problem in problems])
+
+    @property
+    def window(self) -> tuple[int, int] | None:
+        return longest_window(self.movie, self.problems)
+
+    def counts(self, invasions: bool) -> np.ndarray:
+        """Of invasions, or of losses, in each gap."""
+        return np.bincount(self.movie.event_gaps[self.movie.invades == invasions], minlength=self.movie.gaps)
+
+    def blocks(self, gap: int, invasions: bool) -> list[tuple[int, ...]]:
+        events = slice(*self.movie.starts[gap : gap + 2])
+        return self.lattice.positions(self.movie.blocks[events][self.movie.invades[events] == invasions])
+
+    def arrival_frames(self) -> np.ndarray:
+        """The frame in which each block first holds gas; NaN for never."""
+        movie = self.movie
+        arrival = np.full(movie.shape, np.nan)
+        blocks, first = np.unique(movie.blocks[movie.invades], return_index=True)
+        arrival.flat[blocks] = movie.frame_after(0) + movie.event_gaps[movie.invades][first]
+        arrival.flat[movie.initial] = movie.first_frame
+        return arrival

@@ -1,0 +1,1 @@
+"""Users' files as arrays and movies."""

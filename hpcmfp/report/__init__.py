@@ -1,0 +1,1 @@
+"""Results and inspections as terminal tables and pictures."""

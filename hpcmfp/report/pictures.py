@@ -1,0 +1,86 @@
+"""Figures, drawn without a display."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hpcmfp.batch.store import Store
+from hpcmfp.errors import InputError
+from hpcmfp.percolation.inspection import Inspection
+
+_MARKS = {
+    "detached_invasion": ("gas away from the source's cluster", "o", "#d62728"),
+    "net_loss": ("more lost than invaded", "x", "black"),
+    "unreachable_loss": ("loss out of the source's reach", "+", "#e377c2"),
+}
+
+
+def save(figure: Figure, path: Path) -> None:
+    try:
+        figure.savefig(path, dpi=130)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot write the picture {path}: {error}") from error
+
+
+def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
+    """Arrival times, the same with the problems marked, and events by frame. A 3D movie is seen from the front."""
+    figure = Figure(figsize=(12, 9), layout="constrained")
+    axes = figure.subplot_mosaic([["arrival", "problems"], ["events", "events"]], height_ratios=[3, 1])
+    arrival, lattice = inspection.arrival_frames(), inspection.lattice
+    arrival = np.fmin.reduce(arrival, axis=2) if arrival.ndim == 3 else arrival
+    rows, columns = np.nonzero(~np.isnan(arrival))
+    sources = np.array(lattice.positions(lattice.sources))
+    for name, title, opacity in ("arrival", "Arrival times", 1.0), ("problems", "Problems", 0.3):
+        if lattice.solid.ndim == 2:
+            axes[name].imshow(np.where(lattice.solid, 0.4, np.nan), cmap="Greys", vmin=0, vmax=1)
+        image = axes[name].imshow(arrival, alpha=opacity, interpolation="nearest")
+        axes[name].scatter(
+            sources[:, 1], sources[:, 0], 120, "white", marker="*", edgecolors="black", label="source", zorder=3
+        )
+        limits = {"xlim": (columns.min() - 4, columns.max() + 4), "ylim": (rows.max() + 4, rows.min() - 4)}
+        axes[name].set(title=title, xlabel="column", ylabel="row", **limits)
+        if name == "arrival":
+            figure.colorbar(image, ax=axes[name], label="first frame with gas", location="bottom", shrink=0.7)
+
+    first, last = account["frames"]
+    edges, events = np.arange(first, last + 1) + 0.5, axes["events"]
+    events.stairs(account["invasions"], edges, fill=True, label="invasions")
+    events.stairs(np.negative(account["losses"]), edges, fill=True, label="losses (downwards)")
+    top = max(*account["invasions"], 1)
+    for level, (name, (label, marker, colour)) in enumerate(_MARKS.items()):
+        if cases := account["problems"][name]:
+            blocks = np.unique([block[:2] for case in cases for block in case["blocks"]], axis=0)
+            style = {"marker": marker, "color": colour, "markersize": 3, "fillstyle": "none", "markeredgewidth": 0.6}
+            axes["problems"].plot(blocks[:, 1], blocks[:, 0], linestyle="", label=label, **style)
+            heights = np.full(len(cases), top * (1.08 + 0.08 * level))
+            events.plot([case["frame"] for case in cases], heights, linestyle="", **style)
+    if window := account["longest_window"]:
+        events.axvspan(window[0] + 0.5, window[1] + 0.5, color="#2ca02c", alpha=0.25, zorder=0, label="longest window")
+    axes["problems"].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
+    events.set(xlabel="frame", ylabel="events in the gap", xlim=(edges[0], edges[-1]))
+    events.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    return figure
+
+
+def score_picture(store: Store, result: dict[str, Any]) -> Figure:
+    """Each model's running score, and its distance from the leader's."""
+    frames = np.asarray(store.array("", "frame")[:])
+    running = np.cumsum(np.asarray(store.array("", "gap_log_probability")[:]), axis=0)
+    models = {index: model for index, model in enumerate(result["models"]) if model["log_evidence"] is not None}
+    if not models:
+        raise InputError("Every model has probability zero, so there is no score to draw.")
+    leader = max(models, key=lambda index: models[index]["log_evidence"])
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    total, difference = figure.subplots(2, sharex=True)
+    for index, model in models.items():
+        total.plot(frames, running[:, index], label=model["label"].replace("$", r"\$"))
+        difference.plot(frames, running[:, index] - running[:, leader])
+    exact = all(model["gap_scores"] == "log evidence" for model in models.values())
+    total.set(
+        title="ln evidence" if exact else "Posterior-mean log probability (not evidence)", ylabel="running sum, nats"
+    )
+    difference.set(xlabel="frame", ylabel="less that of the leading model, nats")
+    total.legend(frameon=False)
+    return figure

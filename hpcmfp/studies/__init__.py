@@ -1,0 +1,1 @@
+"""From a config to tasks to a result. Only here does the science meet the batch engine."""

@@ -1,0 +1,26 @@
+"""Copy a built-in study to a folder, where users can read and change it."""
+
+import shutil
+from pathlib import Path
+
+from hpcmfp.errors import InputError
+from hpcmfp.studies.simulation import simulate
+
+_HOME = Path(__file__).parent.parent / "examples"
+
+
+def write_example(name: str, folder: Path) -> Path:
+    """Returns its config. Files that are there already, and differ, are never replaced."""
+    files = [file for file in (_HOME / name).iterdir() if file.is_file()]
+    for file in files:
+        if (folder / file.name).exists() and (folder / file.name).read_bytes() != file.read_bytes():
+            raise InputError(f"{folder / file.name} differs from the example's. Use `hpcmfp run`, or another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            shutil.copyfile(file, folder / file.name)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    if (_HOME / name / "simulation.toml").exists() and not (folder / "movie.npz").exists():
+        simulate(folder / "simulation.toml", folder / "movie.npz")
+    return folder / "study.toml"

@@ -1,0 +1,75 @@
+"""`hpcmfp inspect`: a movie, or a study's config, to what is in the movie."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.errors import InputError
+from hpcmfp.percolation import Fields, Movie
+from hpcmfp.percolation.inspection import Inspection
+from hpcmfp.percolation.problems import Cause
+from hpcmfp.readers.arrays import read_array
+from hpcmfp.readers.movies import read_movie
+from hpcmfp.studies.config import load, validate
+from hpcmfp.studies.percolation_config import expand_models
+from hpcmfp.studies.percolation_problem import EvidenceConfig
+
+_UNSET = "unset"
+
+
+def _likely_source(path: Path, movie: Movie) -> tuple[Any, str]:
+    """A source for a movie that came without one, and where it is from."""
+    if path.suffix.lower() == ".npz":
+        with np.load(path) as archive:
+            stored = "source" in archive
+        if stored:
+            return read_array(path, "source", "source").tolist(), "from the file"
+    # The block that holds gas in most frames; among equals, the one nearest their centre.
+    frames_in_gas = np.zeros(np.prod(movie.shape))
+    frames_in_gas[movie.initial] = movie.gaps + 1
+    np.add.at(frames_in_gas, movie.blocks, np.where(movie.invades, 1, -1) * (movie.gaps - movie.event_gaps))
+    if not frames_in_gas.any():
+        raise InputError(f"{path} holds no gas in any frame. Gas must be True, or not zero.")
+    longest = np.transpose(np.unravel_index(np.flatnonzero(frames_in_gas == frames_in_gas.max()), movie.shape))
+    nearest = np.square(longest - longest.mean(axis=0)).sum(axis=1).argmin()
+    return longest[nearest].tolist(), "a guess: it holds gas longest. Set it with --source"
+
+
+def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, dict[str, Any]]:
+    """The inspection, and its account as JSON."""
+    is_config = path.suffix.lower() == ".toml"
+    config = validate(
+        EvidenceConfig, load(path if is_config else {"movie": {"path": path, "source": _UNSET}}, settings)
+    )
+    section, origin = config.movie, "as given"
+    movie = read_movie(section.path, section.variable, section.frames)
+    if section.source == _UNSET:
+        section.source, origin = _likely_source(section.path, movie)
+    found = Inspection.of(movie, section.lattice(movie.shape, Fields()), expand_models(config.model)[0].neighbours)
+    invasions, losses = found.counts(True), found.counts(False)
+
+    def gaps_where(chosen: np.ndarray, invaded: bool) -> list[dict[str, Any]]:
+        gaps = np.flatnonzero(chosen).tolist()
+        return [{"frame": movie.frame_after(gap), "blocks": found.blocks(gap, invaded)} for gap in gaps]
+
+    def caused_by(*causes: Cause) -> list[dict[str, Any]]:
+        return [problem._asdict() for problem in found.problems if problem.cause in causes]
+
+    return found, {
+        "shape": movie.shape,
+        "frames": [movie.first_frame, movie.first_frame + movie.gaps],
+        "source": section.source,
+        "source_origin": origin,
+        "invasions": invasions.tolist(),
+        "losses": losses.tolist(),
+        "problems": {
+            "non_atomic": gaps_where(invasions > 1, True),
+            "reinvasion": gaps_where(losses > 0, False),
+            "detached_invasion": caused_by(Cause.DETACHED_INVASION),
+            "net_loss": caused_by(Cause.NET_LOSS),
+            "unreachable_loss": caused_by(Cause.DETACHED_LOSS, Cause.NO_ORDERING),
+        },
+        "longest_window": found.window,
+    }

@@ -1,0 +1,88 @@
+"""The paper's estimator: the mean of the likelihood over members drawn from the prior (Eq. 2)."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from hpcmfp.batch.checkpoint import Checkpoint
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.evidence.ranking import Estimate, plain_estimates
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.numerics.log_mean_exp import LogMeanExp
+from hpcmfp.studies.problem import EvidenceProblem, Trace
+from hpcmfp.studies.summary import Finding
+
+_TASK_SECONDS = 2.0
+_FEWEST_CHUNKS, _MOST_CHUNKS = 16, 4096
+_MOST_VALUES_IN_A_CHUNK = 2**20
+_TRACE_SECONDS, _MOST_TRACED = 0.5, 64
+
+
+def _chunk_size(problem: EvidenceProblem, members: int) -> int:
+    affordable = min(_TASK_SECONDS / problem.member_seconds, _MOST_VALUES_IN_A_CHUNK / len(problem.labels))
+    size = math.ceil(max(min(affordable, members / _FEWEST_CHUNKS), members / _MOST_CHUNKS))
+    if size >= LANES or problem.member_seconds * LANES < _TASK_SECONDS:
+        size = math.ceil(size / LANES) * LANES
+    return min(problem.estimator.chunk_size or size, members)
+
+
+@dataclass
+class _ScoreMembers:
+    problem: EvidenceProblem
+
+    def __call__(self, members: range, _: Checkpoint) -> dict[str, np.ndarray]:
+        return {"log_evidence": self.problem.log_likelihood(np.arange(members.start, members.stop))}
+
+
+@dataclass
+class _TraceMembers:
+    problem: EvidenceProblem
+
+    def __call__(self, task: tuple[int, np.ndarray]) -> Trace:
+        """The mean trace of the members; if none has any weight, the trace of the one that gets furthest."""
+        members, repeats = np.unique(task[1], return_counts=True)
+        trace = self.problem.trace(task[0], members)
+        zero = np.isneginf(trace.log_probability)
+        if zero.any(axis=1).all():
+            furthest = zero.argmax(axis=1).argmax()
+            return Trace(trace.log_probability[furthest], trace.strays[furthest])
+        return Trace(*(np.average(values, axis=0, weights=repeats) for values in trace))
+
+
+def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
+    """For each model, `count` members at evenly spaced quantiles of their weight; or the first, if it has none."""
+    quantiles = (np.arange(count) + 0.5) / count
+    reached, passed = np.zeros(len(sums.total)), np.zeros((len(sums.total), count), np.int64)
+    for block in store.blocks("", "log_evidence"):
+        cumulative = reached + np.cumsum(np.exp(block - np.where(sums.total > 0, sums.peak, 0.0)), axis=0)
+        for model, total in enumerate(sums.total):
+            passed[model] += cumulative[:, model].searchsorted(quantiles * total)
+        reached = cumulative[-1]
+    return [
+        row if total > 0 else np.arange(min(count, sums.count)) for row, total in zip(passed, sums.total, strict=True)
+    ]
+
+
+def members_of(problem: EvidenceProblem) -> int:
+    return problem.estimator.members or problem.usual_members
+
+
+def compute(problem: EvidenceProblem, engine: Engine) -> None:
+    members = members_of(problem)
+    output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
+    work = Round("", members, _chunk_size(problem, members), {"log_evidence": output})
+    engine.fill("forced probabilities", work, _ScoreMembers(problem))
+
+
+def conclude(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
+    sums = reduce(add, map(LogMeanExp.of, engine.store.blocks("", "log_evidence")))
+    traced = int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED))
+    traces = engine.map("gap scores", _TraceMembers(problem), list(enumerate(_resample(engine.store, sums, traced))))
+    return [
+        Finding(Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else estimate, traces[model])
+        for model, estimate in enumerate(plain_estimates(sums))
+    ]

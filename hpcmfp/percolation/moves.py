@@ -305,7 +305,7 @@ def losses_left(graph: GapGraph, done: np.ndarray) -> int:
 
 
 @routine
-def _list_losses(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
+def _list_losses(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int) -> None:
     if search.anchors[state] == NOTHING:
         _add_move(search, code, _open_record(search, code, FLAT, state, CERTAIN, 1), NOTHING, NOTHING, NOTHING)
         return
@@ -325,10 +325,11 @@ def _list_losses(graph: GapGraph, search: Search, code: np.ndarray, state: int, 
     code[record + LOSSES_LEFT] = max(left, 1) if graph.strays else 1
     code[record + OLD_LEFT] = graph.old - graph.losses + left if graph.strays else 1
     may_keep_all = graph.strays or left == 0 or _bar_dead_ends(graph, search, done, search.anchors[state])
+    most_left = graph.losses if graph.strays else later_steps
     for at in range(rows, rows + code[record + OLD_ROWS]):
-        if search.can_go[code[at] - first_old_row]:
+        if search.can_go[code[at] - first_old_row] and left - 1 <= most_left:
             _add_move(search, code, record, code[at], code[at] - first_old_row, NOTHING)
-    if may_keep_all:
+    if may_keep_all and left <= most_left:
         _add_move(search, code, record, NOTHING, NOTHING, NOTHING)
 
 
@@ -338,6 +339,6 @@ def list_moves(graph: GapGraph, search: Search, code: np.ndarray, layer: int, st
     done = search.done[layer & 1, state]
     search.counts[VISIT] += 1
     if graph.reinvasion and layer & 1:
-        _list_losses(graph, search, code, state, done)
+        _list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
     else:
         _list_invasions(graph, search, code, state, done)

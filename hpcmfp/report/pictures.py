@@ -26,11 +26,12 @@ def save(figure: Figure, path: Path) -> None:
 
 def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
     """Arrival times, the same with the problems marked, and events by frame. A 3D movie is seen from the front."""
-    figure = Figure(figsize=(12, 9), layout="constrained")
-    axes = figure.subplot_mosaic([["arrival", "problems"], ["events", "events"]], height_ratios=[3, 1])
     arrival, lattice = inspection.arrival_frames(), inspection.lattice
     arrival = np.fmin.reduce(arrival, axis=2) if arrival.ndim == 3 else arrival
     rows, columns = np.nonzero(~np.isnan(arrival))
+    height = np.clip(5 * (np.ptp(rows) + 8) / (np.ptp(columns) + 8), 2, 7)
+    figure = Figure(figsize=(12, height + 3.5), layout="constrained")
+    axes = figure.subplot_mosaic([["arrival", "problems"], ["events", "events"]], height_ratios=[height, 2])
     sources = np.array(lattice.positions(lattice.sources))
     for name, title, opacity in ("arrival", "Arrival times", 1.0), ("problems", "Problems", 0.3):
         if lattice.solid.ndim == 2:
@@ -42,7 +43,7 @@ def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
         limits = {"xlim": (columns.min() - 4, columns.max() + 4), "ylim": (rows.max() + 4, rows.min() - 4)}
         axes[name].set(title=title, xlabel="column", ylabel="row", **limits)
         if name == "arrival":
-            figure.colorbar(image, ax=axes[name], label="first frame with gas", location="bottom", shrink=0.7)
+            figure.colorbar(image, cax=axes[name].inset_axes((1.02, 0, 0.03, 1)), label="first frame with gas")
 
     first, last = account["frames"]
     edges, events = np.arange(first, last + 1) + 0.5, axes["events"]
@@ -58,9 +59,9 @@ def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
             events.plot([case["frame"] for case in cases], heights, linestyle="", **style)
     if window := account["longest_window"]:
         events.axvspan(window[0] + 0.5, window[1] + 0.5, color="#2ca02c", alpha=0.25, zorder=0, label="longest window")
-    axes["problems"].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
     events.set(xlabel="frame", ylabel="events in the gap", xlim=(edges[0], edges[-1]))
-    events.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    handles = axes["problems"].get_legend_handles_labels()[0] + events.get_legend_handles_labels()[0]
+    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

@@ -1,0 +1,89 @@
+import contextlib
+import io
+import json
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from hpcmfp.cli import main
+from hpcmfp.numerics.counter_random import Stream
+from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def require(available, reason):
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def hpcmfp(*arguments):
+    out, err, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main(list(map(str, arguments)))
+    signal.signal(signal.SIGTERM, handler)
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def succeed(*arguments):
+    outcome = hpcmfp(*arguments)
+    assert outcome.code == 0, outcome.err
+    return outcome.out
+
+
+def as_json(*arguments):
+    return json.loads(succeed(*arguments, "--json"), parse_constant=pytest.fail)
+
+
+def refusal(*arguments):
+    outcome = hpcmfp(*arguments)
+    assert (outcome.code, outcome.out) == (2, "")
+    return outcome.err
+
+
+def true_field(lattice, seed=0):
+    return Fields(seed=seed, stream=Stream.SIMULATED_FIELD).member(Model().medium, lattice, 0)
+
+
+def simulated(model, steps, seed=0, shape=(30, 21), block_mm=2.0):
+    """A lattice, its field and a movie."""
+    lattice = Lattice(shape, [shape[0] - 3, *(size // 2 for size in shape[1:])], block_mm=block_mm)
+    field = true_field(lattice, seed)
+    return lattice, field, Simulator(lattice, model, field).run(steps, seed)
+
+
+def last_gap(movie):
+    return Movie.from_frames(movie.to_array()[-2:])
+
+
+def score(movie, lattice, model, field, state_budget=2**18, beam_width=None, members=1):
+    plan = make_plan(movie, lattice, model.rules, state_budget)
+    values = Scorer(plan, [model], Fields(field), beam_width).log_likelihood(range(members))[:, 0]
+    return values if members > 1 else values[0]
+
+
+def write_study(steps=(2,) * 10, estimator='method = "plain"\nmembers = 64', **settings):
+    """study.toml, movie.npy and field.npy in the working directory."""
+    lattice, field, movie = simulated(Model(**settings), list(steps), block_mm=1.0)
+    np.save("movie.npy", movie.to_array())
+    np.save("field.npy", field)
+    model = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+    Path("study.toml").write_text(
+        f'study = "evidence"\nseed = 1\n[movie]\npath = "movie.npy"\nsource = [27, 10]\n'
+        f"[model]\nc = [5, 15, 100]\n{model}[estimator]\n{estimator}\n"
+    )
+    return lattice, field, movie
+
+
+KNOWN_FIELD = "fields.kind=fixed", "fields.path=field.npy"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pytest
 
 from hpcmfp.cli import main
@@ -87,3 +88,13 @@ def write_study(steps=(2,) * 10, estimator='method = "plain"\nmembers = 64', **s
 
 
 KNOWN_FIELD = "fields.kind=fixed", "fields.path=field.npy"
+
+
+def listening_addresses(processes):
+    addresses = set()
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            addresses |= {
+                socket.laddr.ip for socket in process.net_connections() if socket.status == psutil.CONN_LISTEN
+            }
+    return addresses

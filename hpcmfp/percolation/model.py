@@ -1,9 +1,9 @@
 """The settings of the stochastic invasion percolation (SIP) model. Defaults are the paper's Table 1."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 PASCAL_PER_CM = 98.2
 
@@ -46,6 +46,13 @@ class Model(BaseModel):
     alpha: float = Field(0.6, gt=0, le=1)  # P_t / P_e
     displacement_pressure: float = Field(8.66, ge=1e-9, le=1e9)  # P_d, cm of water
     pore_size_index: float = Field(5.57, ge=0.2)  # lambda
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_values(cls, value: Any, about: ValidationInfo) -> Any:
+        if isinstance(value, bool) and about.field_name != "reinvasion":
+            raise ValueError("give a number, not true or false")
+        return value
 
     @model_validator(mode="after")
     def _check_additions(self) -> Self:

@@ -305,7 +305,9 @@ def losses_left(graph: GapGraph, done: np.ndarray) -> int:
 
 
 @routine
-def _list_losses(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int) -> None:
+def _list_losses(
+    graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int
+) -> None:
     if search.anchors[state] == NOTHING:
         _add_move(search, code, _open_record(search, code, FLAT, state, CERTAIN, 1), NOTHING, NOTHING, NOTHING)
         return

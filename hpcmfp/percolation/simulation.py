@@ -195,7 +195,7 @@ def _run_gap(
     cell.counts[_EVENTS] = taken = 0
     while taken < steps and _step(cell, c, rule_probability, stray, mobility, reinvasion):
         taken += 1
-    while _random(cell) < stray:
+    while stray and _random(cell) < stray:
         site, old = -1, 0
         for other in range(len(cell.phases)):
             if _is_old(cell, other):

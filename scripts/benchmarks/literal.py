@@ -84,7 +84,9 @@ def _movie(start, offsets, source, entry, terminal, c, reinvasion, gaps):
     marks, cluster, frontier = np.zeros((3, len(phases)), np.int64)
     total = 0.0
     for orderings in gaps:
-        total += _gap(phases, offsets, source, entry, terminal, c, reinvasion, orderings, marks, cluster, frontier, sizes)
+        total += _gap(
+            phases, offsets, source, entry, terminal, c, reinvasion, orderings, marks, cluster, frontier, sizes
+        )
     return total
 
 

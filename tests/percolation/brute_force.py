@@ -11,7 +11,9 @@ def next_frames(lattice, model, field, frame, steps):
     """{set of gas blocks: probability} after a gap of `steps` steps, and the probability of getting stuck."""
     blocks = [block for block in np.ndindex(lattice.shape) if not lattice.solid[block]]
     sources = frozenset(lattice.positions(lattice.sources))
-    water = {block: model.water_density * model.gravity * (block[0] + 0.5) * lattice.block_mm / 98200 for block in blocks}
+    water = {
+        block: model.water_density * model.gravity * (block[0] + 0.5) * lattice.block_mm / 98200 for block in blocks
+    }
     entry = {block: field[block] + water[block] for block in blocks}
     terminal = {block: model.alpha * field[block] + water[block] for block in blocks}
     reach = {None: 1, 4: 1, 6: 1, 8: 2, 18: 2, 26: 3}[model.neighbours]
@@ -30,7 +32,9 @@ def next_frames(lattice, model, field, frame, steps):
             cluster = joined
 
     def frontier(cluster, gas):
-        return sorted({other for block in cluster for other in around[block]} - gas - start, key=lambda b: (entry[b], b))
+        return sorted(
+            {other for block in cluster for other in around[block]} - gas - start, key=lambda b: (entry[b], b)
+        )
 
     def losses(block, gas):
         cluster = cluster_of(block, gas)
@@ -56,7 +60,9 @@ def next_frames(lattice, model, field, frame, steps):
             detached, free = [cluster for cluster in clusters if not cluster & sources], set(blocks) - gas - start
             kinds = [(s / len(free), [(gas | {block}, 1.0)]) for block in free]
             for cluster in clusters:
-                kinds.append(((1 - s) * (1 - u if cluster & sources else u / len(detached)), cluster_step(cluster, gas)))
+                kinds.append(
+                    ((1 - s) * (1 - u if cluster & sources else u / len(detached)), cluster_step(cluster, gas))
+                )
             total = sum(share for share, _ in kinds)
             stuck += weight * (total == 0)
             for share, outcomes in kinds:

@@ -23,7 +23,8 @@ def test_default_beams_are_within_half_a_nat_on_sixteen_invasions(kind):
         lattice, field, movie = simulated(models[0], [1] * 150 + [16], seed, (60, 60), 1.0)
         fields = Fields(None if kind == "prior" else field, 0.01 * (kind == "noisy"))
         exact, sampled = (
-            Scorer(make_plan(last_gap(movie), lattice, models[0].rules, budget), models, fields) for budget in (2**17, 0)
+            Scorer(make_plan(last_gap(movie), lattice, models[0].rules, budget), models, fields)
+            for budget in (2**17, 0)
         )
         assert sampled.plan.sampled and not exact.plan.sampled
         errors.append(sampled.log_likelihood(range(16)) - exact.log_likelihood(range(16)))

@@ -73,7 +73,10 @@ def test_span_sums_match_numpy(seed, slots, by_sorting):
     table = np.full((2, 20 + 4 * slots, 8), np.nan)
     table[:, :20] = random.uniform(1, 2, (2, 20, 8))
     starts = np.sort(random.integers(0, slots, 30))
-    spans, queries = Spans(random.integers(0, 20, 30), starts, random.integers(starts, slots) + 1), random.integers(0, 20, slots)
+    spans, queries = (
+        Spans(random.integers(0, 20, 30), starts, random.integers(starts, slots) + 1),
+        random.integers(0, 20, slots),
+    )
     for operation in span_sums.TOTAL, span_sums.LOWEST, span_sums.HIGHEST:
         span_sums.reduce_slots(table, spans, operation, 20 + operation * slots, slots)
     with pytest.MonkeyPatch.context() as patch:

@@ -57,7 +57,9 @@ def test_simulated_frequencies_match(variant):
     simulator = Simulator(LATTICE, model, field)
     ends = (simulator.run([2], seed, FRAME).to_array()[-1] for seed in range(runs))
     counts = Counter(frozenset(map(tuple, np.argwhere(end).tolist())) for end in ends)
-    expected = {gas: runs * probability(LATTICE, model, field, FRAME, gas) for gas in every_next_frame(LATTICE, FRAME, 2)}
+    expected = {
+        gas: runs * probability(LATTICE, model, field, FRAME, gas) for gas in every_next_frame(LATTICE, FRAME, 2)
+    }
     assert all(expected[gas] > 0 for gas in counts)
     common = [gas for gas in expected if expected[gas] > 10]
     seen, wanted = np.array([(counts[gas], expected[gas]) for gas in common]).T

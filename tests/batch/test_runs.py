@@ -1,0 +1,118 @@
+"""The engine and the store, through the command line."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray
+from scipy.special import logsumexp
+
+import hpcmfp
+from hpcmfp.percolation import Fields, Model, Scorer, make_plan
+from tests.support import as_json, refusal, succeed, write_study
+
+RUN = "run", "study.toml", "--out", "store"
+
+
+def files(store="store"):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in Path(store).rglob("*") if path.is_file()}
+
+
+def test_the_store_holds_each_members_value_and_their_mean():
+    lattice, _, movie = write_study()
+    succeed(*RUN)
+    models = [Model(c=c) for c in (5, 15, 100)]
+    expected = Scorer(make_plan(movie, lattice, Model().rules), models, Fields(seed=1)).log_likelihood(range(64))
+    store = xarray.open_zarr("store")
+    assert store["log_evidence"].dims == ("member", "model")
+    np.testing.assert_array_equal(store["log_evidence"], expected)
+    reported = [model["log_evidence"] for model in as_json("report", "store")["models"]]
+    np.testing.assert_allclose(reported, logsumexp(expected, axis=0) - np.log(64), rtol=1e-14)
+    np.testing.assert_array_equal(store["model_log_evidence"], reported)
+    assert (store.attrs["hpcmfp_format"], store.attrs["hpcmfp_version"]) == (1, hpcmfp.__version__)
+    assert store.attrs["config"]["model"]["pore_size_index"] == 5.57
+    assert len(store.attrs["identity"]["sha256"]["movie"]) == 64
+
+
+def test_results_depend_on_neither_workers_nor_chunk_size():
+    write_study([2] * 8 + [14], stray_rate=0.05)
+    for workers, size in (1, 64), (3, 5):
+        settings = f"estimator.chunk_size={size}", "estimator.beam_width=8"
+        succeed("run", "study.toml", "--out", size, "--workers", workers, "--set", *settings)
+    assert as_json("report", "64") == as_json("report", "5")
+    xarray.testing.assert_equal(xarray.open_zarr("64"), xarray.open_zarr("5"))
+
+
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:-9]), lambda file: file.write_bytes(b"")]
+)
+def test_a_rerun_computes_only_what_is_missing(harm):
+    write_study()
+    succeed(*RUN, "--set", "estimator.chunk_size=10")
+    result, before, last = as_json("report", "store"), files("store/log_evidence/c"), Path("store/log_evidence/c/6/0")
+    harm(last)
+    assert as_json("status", "store") == {"done": 6, "total": 7, "complete": False}
+    assert "6 of 7 chunks" in refusal("report", "store")
+    succeed(*RUN)
+    after = files("store/log_evidence/c")
+    assert [path for path in before if after[path] != before[path]] == [last]
+    assert as_json("report", "store") == result
+    finished = files()
+    succeed(*RUN)
+    assert files() == finished
+
+
+def test_another_studys_store_is_refused_and_left_alone():
+    write_study()
+    succeed(*RUN)
+    before = files()
+    assert "seed: 1 there, 2 here" in refusal(*RUN, "--set", "seed=2")
+    assert "model.alpha" in refusal(*RUN, "--set", "model.alpha=0.7")
+    np.save("movie.npy", np.load("movie.npy")[:-1])
+    assert "sha256.movie" in refusal(*RUN)
+    assert files() == before
+
+
+def test_a_moved_movie_is_the_same_study():
+    write_study()
+    succeed(*RUN)
+    np.savez("moved.npz", np.load("movie.npy") * np.uint8(255))
+    succeed(*RUN, "--set", "movie.path=moved.npz")
+
+
+def test_a_folder_that_is_no_store_is_left_alone():
+    write_study()
+    Path("store").mkdir()
+    Path("store/thesis.tex").write_text("mine")
+    assert "not an hpcmfp store" in refusal(*RUN)
+    assert "not an hpcmfp store" in refusal("run", "study.toml", "--out", "movie.npy")
+    assert list(Path("store").iterdir()) == [Path("store/thesis.tex")]
+
+
+def test_a_newer_format_is_refused():
+    write_study()
+    succeed(*RUN)
+    metadata = json.loads(Path("store/zarr.json").read_text())
+    metadata["attributes"]["hpcmfp_format"] = 2
+    Path("store/zarr.json").write_text(json.dumps(metadata))
+    assert "Upgrade hpcmfp" in refusal("report", "store")
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_run_resumes_to_the_same_result(stop, code):
+    write_study([6] * 12, 'method = "plain"\nmembers = 40000\nchunk_size = 400', reinvasion=False)
+    succeed("run", "study.toml", "--out", "undisturbed")
+    with subprocess.Popen([sys.executable, "-m", "hpcmfp", *RUN, "--workers", "1"], stderr=subprocess.PIPE) as driver:
+        while driver.poll() is None and not Path("store/log_evidence/c/2").exists():
+            time.sleep(0.005)
+        driver.send_signal(stop)
+        assert b"Traceback" not in driver.communicate(timeout=60)[1]
+    assert driver.returncode == code
+    assert not as_json("status", "store")["complete"]
+    succeed(*RUN)
+    assert as_json("report", "store") == as_json("report", "undisturbed")

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import hpcmfp
+from hpcmfp.studies.config import read_toml
+from tests.support import as_json, refusal, succeed
+
+
+def flip(before, after, pi):
+    return pi if after != before else 1 - pi
+
+
+def test_the_papers_coin():
+    succeed("example", "coin")
+    result = as_json("report", "results/coin/study.zarr")
+    fair, unknown = result["models"]
+    assert (result["best"], fair["uncertainty"]) == ("fair", 0)
+    assert np.exp(fair["log_evidence"]) == pytest.approx(1 / 8, rel=1e-14)
+    assert abs(unknown["log_evidence"] - np.log(1 / 12)) < unknown["uncertainty"] < 0.4
+
+
+def test_reaction_counts_match_quadrature():
+    succeed("example", "reactions", "--out", "here")
+    counts, result = (
+        np.array(read_toml(Path("here/study.toml"))["data"]["states"]),
+        as_json("report", "here/study.zarr"),
+    )
+    log_rates = np.linspace(np.log(0.001), 0, 4000)
+    likelihood = stats.binom.pmf(counts[1:], counts[:-1], np.exp(-np.exp(log_rates))[:, None]).prod(axis=1)
+    expected = np.log(integrate.trapezoid(likelihood, log_rates) / np.log(1000))
+    assert abs(result["models"][0]["log_evidence"] - expected) < result["models"][0]["uncertainty"] < 1
+    assert result["best"] == "autocatalytic"
+    with Path("here/models.py").open("a") as source:
+        source.write("MOLECULES = 300\n")
+    assert "another study" in refusal("run", "here/study.toml", "--out", "here/study.zarr")
+    assert "differs from the example's" in refusal("example", "reactions", "--out", "here")
+
+
+@pytest.mark.parametrize("method", ["plain"])
+def test_a_python_model_matches_its_closed_form(method):
+    states = np.cumsum(np.random.default_rng(0).random(500) < 0.3) % 2
+    switches = np.count_nonzero(np.diff(states))
+    models = {"beta": hpcmfp.MarkovModel(flip, {"pi": stats.beta(2, 3)}), "stuck": hpcmfp.MarkovModel(np.equal)}
+    config = {"study": "markov", "data": {"states": states}, "models": models, "estimator": {"method": method}}
+    beta, stuck = hpcmfp.run(config, "store", workers=1)["models"]
+    expected = special.betaln(2 + switches, 3 + 499 - switches) - special.betaln(2, 3)
+    assert abs(beta["log_evidence"] - expected) < beta["uncertainty"] < 1
+    assert stuck["zero"]["frame"] == np.flatnonzero(np.diff(states))[0] + 1
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (hpcmfp.MarkovModel(lambda before, after: -0.7), "log=True"),
+        (hpcmfp.MarkovModel(lambda before, after: np.nan), "no probability"),
+        (hpcmfp.MarkovModel(flip), "missing 1 required positional argument"),
+        (flip, "Wrap it"),
+        ("nowhere.py:model", "FileNotFoundError"),
+    ],
+)
+def test_a_faulty_model_is_refused_before_anything_runs(model, message):
+    with pytest.raises(hpcmfp.InputError, match=message):
+        hpcmfp.run({"study": "markov", "data": {"states": [0, 1]}, "models": {"mine": model}}, "store")
+    assert not Path("store").exists()

@@ -84,7 +84,7 @@ class Engine:
         try:
             with progress_bar(label, done, done + len(items)) as advance:
                 for future in _as_finished(futures, self._connection.check):
-                    results[future.key[1]] = _result(future)  # type: ignore[call-overload, index]
+                    results[future.key[1]] = _result(future)  # type: ignore[index]
                     future.release()
                     advance()
         finally:

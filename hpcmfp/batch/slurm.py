@@ -107,7 +107,7 @@ def slurm_cluster(profile: dict[str, Any], store: Path, holds_gil: bool) -> Iter
         tempfile.TemporaryDirectory(prefix=".keys-", dir=key_parent.resolve()) as keys,
         connect(lambda: _cluster(settings, _security(Path(keys)), logs, holds_gil)) as connection,
     ):
-        cluster = connection.client.cluster
+        cluster: SLURMCluster = connection.client.cluster
         trial = subprocess.run(["sbatch", "--test-only"], input=cluster.job_script(), capture_output=True, text=True)
         if trial.returncode:
             raise InputError(f"SLURM refuses the cluster profile's job: {trial.stderr.strip()}")

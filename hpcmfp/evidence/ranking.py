@@ -42,14 +42,15 @@ def jeffreys(log_bayes_factor: float) -> str:
     return _JEFFREYS_WORDS[bisect_right(_JEFFREYS_LOG10, abs(log_bayes_factor) / math.log(10))]
 
 
+def _margin(estimate: Estimate) -> float:
+    if estimate.uncertainty is None:
+        return math.inf
+    return estimate.uncertainty * (1 if estimate.converged else _UNCONVERGED_MARGIN)
+
+
 def _beats(winner: Estimate, loser: Estimate) -> bool:
-    if winner.uncertainty is None or loser.uncertainty is None:
-        return False
-    margins = (
-        estimate.uncertainty * (1 if estimate.converged else _UNCONVERGED_MARGIN) for estimate in (winner, loser)
-    )  # type: ignore[operator]
     rounding = 1e-12 * (1 + abs(winner.log_evidence))
-    return winner.log_evidence - loser.log_evidence > sum(margins) + rounding
+    return winner.log_evidence - loser.log_evidence > _margin(winner) + _margin(loser) + rounding
 
 
 def rank(estimates: Sequence[Estimate]) -> tuple[int | None, list[dict[str, Any]]]:

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     ORDERINGS = 1
     SIMULATED_FIELD = 2
     SIMULATED_STEPS = 3
+    CHAINS = 4
 
 
 def stream_key(seed: int, stream: Stream) -> np.uint64:
@@ -33,6 +34,14 @@ def subkey(key: np.uint64, counter: int) -> np.uint64:
 def uniform(key: np.uint64, counter: int) -> float:
     """A uniform number strictly between 0 and 1."""
     return (float(np.int64(subkey(key, counter) >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+@inline
+def next_uniform(state: np.ndarray) -> float:
+    """The next number of the sequence whose key is state[0], which it advances."""
+    value = uniform(state[0], 0)
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    return value
 
 
 @kernel

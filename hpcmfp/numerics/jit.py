@@ -13,6 +13,9 @@ import platformdirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Casts to a plain int64. numba compiles a function again for each literal or narrower integer that it is given.
+whole: Callable[[Any], int] = numba.int64
+
 _COMMON = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -21,7 +24,9 @@ def _cache_folder(package: Path) -> str:
     """A folder for this source and CPU: numba notices neither a changed callee nor another node's writes."""
     machine = numba.__version__ + llvmlite.binding.get_host_cpu_features().flatten()
     digest = hashlib.sha256(machine.encode())
-    for source in sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")}):
+    numerics = Path(__file__).parent
+    folders = {numerics, package, *(parent for parent in package.parents if numerics.parent in parent.parents)}
+    for source in sorted(source for folder in folders for source in folder.glob("*.py")):
         digest.update(source.read_bytes())
     base = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("hpcmfp"))
     return str(base / digest.hexdigest()[:16])

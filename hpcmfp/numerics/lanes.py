@@ -36,12 +36,15 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS if numba_type == _lanes else _FLAGS)
 
 
+def _repeat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
 def _widen(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
     if isinstance(numba_type, _VectorType):
         return value
-    scalar = context.cast(builder, value, numba_type, types.float64)
-    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    return _repeat(builder, context.cast(builder, value, numba_type, types.float64))
 
 
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,35 +77,76 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64"), values)
 
 
-def _row_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _pointer(context: Any, builder: Any, signature: Any, values: Any, stride: int, vector: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    row = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(LANES))]), _FLOATS.as_pointer())
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(stride))]), vector.as_pointer())
 
 
-def _holds_rows(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.layout == "C" and array.dtype == types.float64
+def _is_packed(array: Any, dtype: Any = types.float64) -> bool:
+    return isinstance(array, types.Array) and array.layout == "C" and array.dtype == dtype
+
+
+def _accessors(stride: int) -> tuple[Any, Any]:
+    @intrinsic
+    def read(_: Any, array: Any, index: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_pointer(context, builder, signature, values, stride, _FLOATS), align=8, typ=_FLOATS)
+
+        return (_lanes(array, index), lower) if _is_packed(array) else None
+
+    @intrinsic
+    def write(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            vector = _widen(context, builder, signature.args[2], values[2])
+            builder.store(vector, _pointer(context, builder, signature, values, stride, _FLOATS), align=8)
+
+        return (types.none(array, index, value), lower) if _is_packed(array) else None
+
+    return read, write
+
+
+load, store = _accessors(LANES)  # load(array, row) and store(array, row, value), the array seen as (-1, LANES)
+load_at, store_at = _accessors(1)  # the same for the LANES values from any flat index on
 
 
 @intrinsic
-def load(_: Any, array: Any, row: Any) -> Any:
-    """load(array, row): that row of the array, seen as (-1, LANES)."""
+def flagged(_: Any, flags: Any, index: Any, bit: Any) -> Any:
+    """flagged(flags, index, bit): the mask of which LANES bytes, from that index on, have the bit."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_row_pointer(context, builder, signature, values), align=8, typ=_FLOATS)
+        vector = ir.VectorType(ir.IntType(8), LANES)
+        found = builder.load(_pointer(context, builder, signature, values, 1, vector), align=1, typ=vector)
+        wanted = _repeat(builder, context.cast(builder, values[2], signature.args[2], types.uint8))
+        return builder.icmp_unsigned("!=", builder.and_(found, wanted), vector(None))
 
-    return (_lanes(array, row), lower) if _holds_rows(array) else None
+    return (_mask(flags, index, bit), lower) if _is_packed(flags, types.uint8) else None
 
 
 @intrinsic
-def store(_: Any, array: Any, row: Any, value: Any) -> Any:
-    """store(array, row, value): the inverse of `load`."""
+def first_lanes(_: Any, count: Any) -> Any:
+    """first_lanes(count): the mask of the lanes below that number."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _widen(context, builder, signature.args[2], values[2])
-        builder.store(vector, _row_pointer(context, builder, signature, values), align=8)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        limit = _repeat(builder, context.cast(builder, values[0], signature.args[0], types.int64))
+        return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
 
-    return (types.none(array, row, value), lower) if _holds_rows(array) else None
+    return _mask(count), lower
+
+
+@intrinsic
+def both(_: Any, left: Any, right: Any) -> Any:
+    return _mask(left, right), _lowering(lambda builder, *masks: builder.and_(*masks))
+
+
+@intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """lane_bits(mask): an integer whose bit i is lane i."""
+
+    def emit(builder: Any, flags: Any) -> Any:
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(mask), _lowering(emit)
 
 
 @intrinsic
@@ -121,18 +165,23 @@ def sqrt(_: Any, value: Any) -> Any:
     return _lanes(value), _lowering(lambda builder, vector: _call(builder, "sqrt", _FLOATS, vector))
 
 
-@intrinsic
-def lane_sum(_: Any, value: Any) -> Any:
-    """lane_sum(value): the scalar sum of its lanes."""
-
+def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         width = LANES
         while (width := width // 2) > 0:
             rotation = ir.VectorType(ir.IntType(32), LANES)([(lane + width) % LANES for lane in range(LANES)])
-            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, rotation))
+            vector = combine(builder, vector, builder.shuffle_vector(vector, vector, rotation))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return types.float64(value), _lowering(emit)
+    @intrinsic
+    def reduce(_: Any, value: Any) -> Any:
+        return types.float64(value), _lowering(emit)
+
+    return reduce
+
+
+lane_sum = _reduction(lambda builder, left, right: builder.fadd(left, right))
+lane_min = _reduction(lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), left, right))
 
 
 @intrinsic
@@ -156,7 +205,7 @@ def polynomial(_: Any, value: Any, coefficients: Any) -> Any:
 
 @intrinsic
 def shift_bits(_: Any, value: Any, places: Any) -> Any:
-    """shift_bits(value, places): its IEEE 754 bits moved left, or right if `places` is negative, then read as floats."""
+    """shift_bits(value, places): its IEEE 754 bits moved left, or right if `places` is negative."""
     if not isinstance(places, types.IntegerLiteral):
         return None
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcmfp.numerics.jit import kernel
+from hpcmfp.numerics.jit import kernel, whole
 from hpcmfp.numerics.lanes import LANES, load, store
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.moves import (
@@ -29,11 +29,11 @@ class GapCode(NamedTuple):
 
 @kernel
 def _list_states(graph: GapGraph, budget: int) -> tuple[np.ndarray, np.ndarray, float]:
-    search = new_search(graph, budget + 1, budget + most_moves(graph))
+    search = new_search(len(graph.old_counts), graph.singles, graph.invasions + graph.losses, budget + 1, budget + most_moves(graph))
     restart(search)
     code, layers = np.empty(2 * longest_code(graph), np.int32), np.zeros((layer_count(graph), 2), np.int32)
     everything = np.empty(budget, np.int32)
-    states, log_orderings = np.int64(1), 0.0
+    states, log_orderings = whole(1), 0.0
     for layer in range(len(layers)):
         start = search.counts[CODE_LENGTH]
         for state in range(states):
@@ -98,7 +98,7 @@ def add_exact_gaps(program: Program, table: np.ndarray, laws: np.ndarray, log_pr
     before, after = np.empty((program.most_states * models, LANES)), np.empty((program.most_states * models, LANES))
     for batch in range(len(table)):
         rows = table[batch]
-        first_input = layer = at = np.int64(0)
+        first_input = layer = at = whole(0)
         for gap in range(len(program.gaps)):
             for i in range(program.gaps[gap, 1]):
                 store(inputs, i, load(rows, program.input_rows[first_input + i]))
@@ -107,7 +107,7 @@ def add_exact_gaps(program: Program, table: np.ndarray, laws: np.ndarray, log_pr
             for model in range(models):
                 store(before, model, 1.0)
             for _ in range(program.gaps[gap, 2]):
-                stop, states = at + program.layers[layer, 0], np.int64(program.layers[layer, 1])
+                stop, states = at + program.layers[layer, 0], whole(program.layers[layer, 1])
                 advance(program.code, at, stop, inputs, laws, before, after, states, unsorted)
                 normalise(after, states, models, log_probability, entry * models)
                 before, after, at, layer = after, before, stop, layer + 1

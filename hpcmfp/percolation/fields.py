@@ -6,11 +6,26 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key, uniform
-from hpcmfp.numerics.jit import kernel
-from hpcmfp.numerics.lanes import LANES, load, sqrt, store
+from hpcmfp.numerics.jit import inline, kernel
+from hpcmfp.numerics.lanes import LANES, Lanes, load, sqrt, store
 from hpcmfp.numerics.vector_math import cos_pi, exp, ln
 from hpcmfp.percolation.lattice import Lattice
 from hpcmfp.percolation.model import Medium
+
+
+@inline
+def deviate_of(uniform: Lanes, angle: Lanes, normal: bool) -> Lanes:
+    """From two uniform numbers: an exponential one, which makes Eq. 13, or a normal one (Box and Muller)."""
+    exponential = 0.0 - ln(uniform)
+    return sqrt(2.0 * exponential) * cos_pi(angle) if normal else exponential
+
+
+@kernel
+def deviates_of(uniforms: np.ndarray, angles: np.ndarray, normal: bool) -> np.ndarray:
+    deviates = np.empty(len(uniforms))
+    for row in range(len(uniforms) // LANES):
+        store(deviates, row, deviate_of(load(uniforms, row), load(angles, row), normal))
+    return deviates
 
 
 @kernel
@@ -26,9 +41,7 @@ def _draw(keys: np.ndarray, blocks: np.ndarray, scale: np.ndarray, spread: float
             for i in range(len(angles)):
                 angles[i, lane] = uniform(key, 2 * blocks[i] + 1)
         for i in range(len(blocks)):
-            deviate = 0.0 - ln(load(rows, i))  # exponential, which makes Eq. 13
-            if noisy:
-                deviate = sqrt(2.0 * deviate) * cos_pi(load(angles, i))  # normal, by Box and Muller
+            deviate = deviate_of(load(rows, i), load(angles if noisy else rows, i), noisy)
             store(rows, i, scale[i] * exp(spread * deviate))
     return drawn
 
@@ -70,12 +83,15 @@ class Fields:
                 "Give a positive value in cm of water, or inf for a solid block."
             )
 
+    def shape_at(self, medium: Medium, blocks: np.ndarray) -> tuple[np.ndarray, float]:
+        """The scale of each block and the spread, in P_e = scale exp(spread deviate)."""
+        if self.entry_pressure is None:
+            return np.full(len(blocks), medium.displacement_pressure), 1 / medium.pore_size_index
+        return self.entry_pressure.flat[blocks].astype(float), float(self.noise)
+
     def draw(self, medium: Medium, blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
         """P_e as (batch, block, lane), for a multiple of LANES members."""
-        if self.entry_pressure is None:
-            scale, spread = np.full(len(blocks), medium.displacement_pressure), 1 / medium.pore_size_index
-        else:
-            scale, spread = self.entry_pressure.flat[blocks].astype(float), float(self.noise)
+        scale, spread = self.shape_at(medium, blocks)
         keys = member_keys(stream_key(self.seed, self.stream), members)
         return _draw(keys, blocks, scale, spread, self.entry_pressure is not None)
 

@@ -35,17 +35,17 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # Below 0.05, a single step's probability can be smaller than any float.
-    c: float = Field(15.0, ge=0.05, allow_inf_nan=True)
+    c: float = Field(default=15.0, ge=0.05, allow_inf_nan=True)
     reinvasion: bool = True
-    rule_probability: float = Field(0.9, gt=0, le=1)
-    stray_rate: float = Field(0.0, ge=0, lt=1)
-    mobility: float = Field(0.0, ge=0, lt=1)
+    rule_probability: float = Field(default=0.9, gt=0, le=1)
+    stray_rate: float = Field(default=0.0, ge=0, lt=1)
+    mobility: float = Field(default=0.0, ge=0, lt=1)
     neighbours: int | None = None
-    water_density: float = Field(1000.0, gt=0, le=1e6)  # kg/m3
-    gravity: float = Field(9.82, ge=0, le=1e6)  # m/s2
-    alpha: float = Field(0.6, gt=0, le=1)  # P_t / P_e
-    displacement_pressure: float = Field(8.66, ge=1e-9, le=1e9)  # P_d, cm of water
-    pore_size_index: float = Field(5.57, ge=0.2)  # lambda
+    water_density: float = Field(default=1000.0, gt=0, le=1e6)  # kg/m3
+    gravity: float = Field(default=9.82, ge=0, le=1e6)  # m/s2
+    alpha: float = Field(default=0.6, gt=0, le=1)  # P_t / P_e
+    displacement_pressure: float = Field(default=8.66, ge=1e-9, le=1e9)  # P_d, cm of water
+    pore_size_index: float = Field(default=5.57, ge=0.2)  # lambda
 
     @field_validator("*", mode="before")
     @classmethod

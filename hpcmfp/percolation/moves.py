@@ -16,11 +16,11 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpcmfp.numerics.counter_random import subkey
-from hpcmfp.numerics.jit import inline, kernel, routine
+from hpcmfp.numerics.jit import inline, kernel, routine, whole
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
 
-# The operand is a position among the singles, nothing, or the row of a lost block.
+# A move's operand is a position among the singles, an event, or the row of a lost block; or else NOTHING.
 SELECT, FLAT, RELEASE = range(3)
 OPERATION, STATE, SLOTS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
 ATTACHED = WEIGHT_ROW  # in a RELEASE record, whose DIVISOR is the cluster's count of old blocks
@@ -69,8 +69,8 @@ def longest_code(graph: GapGraph) -> int:
 
 
 @kernel
-def new_search(graph: GapGraph, states: int, children: int) -> Search:
-    events, nodes, cells = graph.invasions + graph.losses, len(graph.old_counts), graph.singles + graph.slots
+def new_search(nodes: int, cells: int, events: int, states: int, children: int) -> Search:
+    """Room for graphs of up to that many nodes, singles and events."""
     buckets = 2
     while buckets < 2 * children:
         buckets *= 2
@@ -98,7 +98,7 @@ def new_search(graph: GapGraph, states: int, children: int) -> Search:
 
 
 @inline
-def _forget_children(search: Search) -> None:
+def forget_children(search: Search) -> None:
     for child in range(search.counts[CHILDREN]):
         search.buckets[search.children[child, BUCKET]] = 0
     search.counts[CHILDREN] = 0
@@ -107,7 +107,7 @@ def _forget_children(search: Search) -> None:
 @routine
 def restart(search: Search) -> None:
     """Go back to the one state in which nothing has happened."""
-    _forget_children(search)
+    forget_children(search)
     for event in range(search.done.shape[2]):
         search.done[0, 0, event] = 0
     search.keys[0], search.anchors[0], search.orderings[0], search.counts[CODE_LENGTH] = 0, NOTHING, 1.0, 0
@@ -132,7 +132,7 @@ def adopt(search: Search, layer: int, chosen: np.ndarray, count: int) -> None:
             after[state, event] = 1
         search.keys[state], search.anchors[state] = search.child_keys[child] ^ anchor_key(anchor), anchor
         search.orderings[state] = search.child_orderings[child]
-    _forget_children(search)
+    forget_children(search)
 
 
 @inline
@@ -180,6 +180,24 @@ def record_length(code: np.ndarray, record: int) -> int:
 
 
 @inline
+def terminal_offset(graph: GapGraph) -> int:
+    """From a lost block's or part's node to its row."""
+    return graph.singles + graph.slots * (graph.invasions + 2) - graph.invasions
+
+
+@inline
+def move_at(graph: GapGraph, code: np.ndarray, record: int, move: int) -> tuple[int, int]:
+    """The event (or NOTHING) and the child of one of a record's moves."""
+    at = record + record_length(code, record) - 2 * (code[record + MOVES] - move)
+    event = whole(code[at])
+    if code[record + OPERATION] == SELECT:
+        event = whole(code[record + HEADER + code[record + SLOTS] + event])
+    elif code[record + OPERATION] == RELEASE and event != NOTHING:
+        event -= terminal_offset(graph)
+    return event, whole(code[at + 1])
+
+
+@inline
 def _holds_gas(graph: GapGraph, done: np.ndarray, node: int) -> bool:
     return node >= len(done) or (done[node] == 1) == (node < graph.invasions)
 
@@ -208,7 +226,7 @@ def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done
         if members[head] < graph.invasions:  # no longer water
             bits[search.cell_ranks[members[head]] >> 6] &= ~(1 << (search.cell_ranks[members[head]] & 63))
     start = at = search.counts[CODE_LENGTH]
-    for index in range(len(bits)):
+    for index in range(graph.singles // 64 + 1):
         word, bits[index] = bits[index], 0
         while word:
             code[at] = search.ranked_cells[64 * index + trailing_zeros(word)]
@@ -219,7 +237,7 @@ def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done
 
 
 @routine
-def _list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
+def list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
     source, first_record = len(done), search.counts[CODE_LENGTH]
     source_open, mobile_clusters = False, graph.idle_clusters
     for turn in range(len(graph.old_counts) + 1 if graph.mobility else 1):
@@ -244,7 +262,7 @@ def _list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: in
             if done[event]:
                 code[record + DIVISOR] -= 1
             else:
-                _add_move(search, code, record, NOTHING, event, NOTHING)
+                _add_move(search, code, record, event, event, NOTHING)
     record = first_record
     while record < search.counts[CODE_LENGTH]:  # weights are rescaled over the kinds of step that are possible
         if code[record + WEIGHT_ROW] == MOBILE:
@@ -262,7 +280,7 @@ def _bar_dead_ends(graph: GapGraph, search: Search, done: np.ndarray, root: int)
     """
     entered, low, next_link, events, spare_steps, gas, spare_cut_off = 0, 1, 2, 3, 4, 5, 6
     walk, stack = search.walk, search.members
-    for node in range(len(walk)):
+    for node in range(len(graph.old_counts)):
         pending = np.int64(node < len(done) and not done[node])
         walk[node, entered], walk[node, next_link], walk[node, spare_cut_off] = 0, graph.link_starts[node], 0
         walk[node, events], walk[node, spare_steps] = pending, pending if node < graph.invasions else -pending
@@ -300,12 +318,12 @@ def _bar_dead_ends(graph: GapGraph, search: Search, done: np.ndarray, root: int)
 def losses_left(graph: GapGraph, done: np.ndarray) -> int:
     left = graph.losses
     for event in range(graph.invasions, len(done)):
-        left -= np.int64(done[event])
+        left -= whole(done[event])
     return left
 
 
 @routine
-def _list_losses(
+def list_losses(
     graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int
 ) -> None:
     if search.anchors[state] == NOTHING:
@@ -314,12 +332,12 @@ def _list_losses(
     record = _open_record(search, code, RELEASE, state, 0, 0)
     count = _survey(graph, search, code, record, done, search.anchors[state])
     code[record + ATTACHED] = search.node_visits[len(done)] == search.counts[VISIT]
-    first_old_row = graph.singles + graph.slots * (graph.invasions + 2) - graph.invasions
+    offset = terminal_offset(graph)
     rows = search.counts[CODE_LENGTH]
     for i in range(count):
         node = search.members[i]
         if graph.old_counts[node]:
-            _put(search, code, first_old_row + node)
+            _put(search, code, offset + node)
             search.can_go[node] = node < len(done)
             code[record + OLD_ROWS] += 1
             code[record + DIVISOR] += graph.old_counts[node]
@@ -329,8 +347,8 @@ def _list_losses(
     may_keep_all = graph.strays or left == 0 or _bar_dead_ends(graph, search, done, search.anchors[state])
     most_left = graph.losses if graph.strays else later_steps
     for at in range(rows, rows + code[record + OLD_ROWS]):
-        if search.can_go[code[at] - first_old_row] and left - 1 <= most_left:
-            _add_move(search, code, record, code[at], code[at] - first_old_row, NOTHING)
+        if search.can_go[code[at] - offset] and left - 1 <= most_left:
+            _add_move(search, code, record, code[at], code[at] - offset, NOTHING)
     if may_keep_all and left <= most_left:
         _add_move(search, code, record, NOTHING, NOTHING, NOTHING)
 
@@ -341,6 +359,6 @@ def list_moves(graph: GapGraph, search: Search, code: np.ndarray, layer: int, st
     done = search.done[layer & 1, state]
     search.counts[VISIT] += 1
     if graph.reinvasion and layer & 1:
-        _list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
+        list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
     else:
-        _list_invasions(graph, search, code, state, done)
+        list_invasions(graph, search, code, state, done)

@@ -33,6 +33,12 @@ class Rows(NamedTuple):
     end: int
 
 
+class LinkedGap(NamedTuple):
+    number: int
+    graph: GapGraph
+    input_rows: np.ndarray  # where its inputs are in the table
+
+
 @dataclass(frozen=True)
 class Plan:
     lattice: Lattice
@@ -43,6 +49,7 @@ class Plan:
     frontier_queries: Spans  # the same spans, over queries
     queries: np.ndarray  # the row of each query's invaded block
     parts: Spans  # old blocks, over parts
+    gaps: list[LinkedGap]  # those with an invasion
     exact: Program
     sampled: list[SampledGap]
     lost: np.ndarray  # counts for each gap
@@ -154,7 +161,7 @@ def _link(
     rows = Rows(*np.cumsum(sizes).tolist())
 
     queries = np.empty(query_starts[-1], np.int64)
-    exact, sampled = [], []
+    linked, exact, sampled = [], [], []
     for gap in gaps:
         singles, invasions = sites.searchsorted(gap.singles), gap.graph.invasions
         pieces = [singles]
@@ -165,10 +172,11 @@ def _link(
             pieces += [rows.below + own]
         if rules.reinvasion:
             pieces += [rows.terminal + sites.searchsorted(gap.losses), rows.highest + part_positions[gap.parts]]
+        linked.append(LinkedGap(gap.number, gap.graph, np.concatenate(pieces)))
         if gap.listed:
-            exact.append((gap.number, np.concatenate(pieces), gap.listed))
+            exact.append((gap.number, linked[-1].input_rows, gap.listed))
         else:
-            sampled.append(SampledGap.of(gap.number, gap.graph, np.concatenate(pieces)))
+            sampled.append(SampledGap.of(*linked[-1]))
 
     frontier_rows = sites.searchsorted(frontier_spans.sites)
     lost = np.bincount(movie.event_gaps[~movie.invades], minlength=movie.gaps)
@@ -183,6 +191,7 @@ def _link(
         Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
         queries,
         part_spans._replace(sites=rows.terminal + sites.searchsorted(part_spans.sites)),
+        linked,
         Program.join(exact),
         sampled,
         lost,

@@ -1,7 +1,7 @@
 """An unbiased estimate of the sum over a large gap's orderings.
 
-A beam of states follows every move, merges equal states, and is thinned back to its width as in Fearnhead and
-Clifford (2003): a state survives with a chance that follows its *promise*, and its weight is divided by that chance.
+A beam of states follows every move, merges equal states, and is thinned back to its width: a state survives with a
+chance that follows its *promise*, and its weight is divided by that chance.
 Any promise gives an unbiased sum; a good one gives a precise one. Here it is mostly weight times *outlook*, a guess
 at the weight still to come, for which a greedy pilot pass measures what each invasion costs.
 
@@ -13,8 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hpcmfp.numerics.counter_random import uniform
-from hpcmfp.numerics.jit import inline, kernel, routine
+from hpcmfp.numerics.jit import inline, kernel, routine, whole
 from hpcmfp.numerics.lanes import LANES, lane_sum, load, splat, store, where
+from hpcmfp.numerics.thinning import thin
 from hpcmfp.numerics.vector_math import minimum
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import LAW_ROWS, LOSS_REFUND
@@ -40,6 +41,10 @@ from hpcmfp.percolation.step import advance, normalise, reciprocal
 _BY_WEIGHT_ALONE = 0.4  # this much of the promise ignores the outlook, in case it misleads
 _BEAM_CELLS = 1 << 21  # bounds a beam's memory, by narrowing it on huge gaps
 _NO_TRAIL = np.empty((0, 0, 2), np.uint64)
+
+
+def affordable(graph: GapGraph, width: int) -> int:
+    return max(2, min(width, _BEAM_CELLS // (3 * graph.invasions + graph.singles)))
 
 
 def _dependants(graph: GapGraph) -> np.ndarray:
@@ -79,7 +84,7 @@ class SampledGap(NamedTuple):
         """Losses make dead ends, in which a whole beam could end and so give a possible gap probability zero."""
         anywhere = self._replace(input_rows=np.zeros_like(self.input_rows))
         laws, ones = np.full((1, LAW_ROWS, LANES), 0.5), np.ones((1, 1, LANES))
-        for attempt, width in enumerate(map(self.affordable, (16, 64, 256, 1024, 4096))):
+        for attempt, width in enumerate(affordable(self.graph, 16 * 4**n) for n in range(5)):
             trail = np.empty((len(self.lifeline), width + 2, 2), np.uint64)
             if _sample(anywhere, ones, laws, ones[0, 0], np.full(1, attempt, np.uint64), width, trail)[0, 0] > -np.inf:
                 state = 0
@@ -93,14 +98,11 @@ class SampledGap(NamedTuple):
         graph = self.graph
         return graph.invasions * (10 + graph.invasions + graph.losses) * (2 if graph.reinvasion else 1)
 
-    def affordable(self, width: int) -> int:
-        return max(2, min(width, _BEAM_CELLS // (3 * self.graph.invasions + self.graph.singles)))
-
     def log_probability(self, table: np.ndarray, laws: np.ndarray, keys: np.ndarray, width: int) -> np.ndarray:
         """ln P as (member, model), for the table's first len(keys) members and up to LANES (model, row) laws."""
         lane_laws = np.resize(laws, (LANES, LAW_ROWS)).T.copy()[None]
         steers = (np.arange(LANES) < len(laws)).astype(float)
-        return _sample(self, table, lane_laws, steers, keys, self.affordable(width), _NO_TRAIL)[:, : len(laws)]
+        return _sample(self, table, lane_laws, steers, keys, affordable(self.graph, width), _NO_TRAIL)[:, : len(laws)]
 
 
 class _Beam(NamedTuple):
@@ -141,7 +143,7 @@ def _expand(graph: GapGraph, search: Search, beam: _Beam, layer: int, states: in
     search.counts[CODE_LENGTH] = 0
     for state in range(states):
         list_moves(graph, search, beam.code, layer, state)
-    start, stop, children = np.int64(0), search.counts[CODE_LENGTH], search.counts[CHILDREN]
+    start, stop, children = whole(0), search.counts[CODE_LENGTH], search.counts[CHILDREN]
     advance(beam.code, start, stop, beam.inputs, beam.laws, beam.weights, beam.child_weights, children, beam.running)
     return children
 
@@ -156,7 +158,7 @@ def _pilot(graph: GapGraph, search: Search, beam: _Beam, dependants: np.ndarray)
     left, cost = graph.losses, splat(1.0)
     for layer in range(layer_count(graph)):
         best, most = -1, 0.0
-        for child in range(_expand(graph, search, beam, layer, np.int64(1))):
+        for child in range(_expand(graph, search, beam, layer, whole(1))):
             weight = lane_sum(load(beam.child_weights, child))
             if weight > most:
                 best, most = child, weight
@@ -167,7 +169,7 @@ def _pilot(graph: GapGraph, search: Search, beam: _Beam, dependants: np.ndarray)
             store(beam.boosts, event, load(beam.child_weights, best))
         left -= event >= graph.invasions
         beam.chosen[0] = best
-        adopt(search, layer, beam.chosen, np.int64(1))
+        adopt(search, layer, beam.chosen, whole(1))
     for invasion in range(graph.invasions):
         cost = where(load(beam.boosts, invasion) > 1e-30, load(beam.boosts, invasion), cost)
         store(beam.boosts, invasion, dependants[invasion] / cost)
@@ -216,32 +218,6 @@ def _look_ahead(graph: GapGraph, search: Search, beam: _Beam, layer: int, spare_
         store(beam.child_outlooks, child, minimum(outlook * rescale, splat(1e100)))
 
 
-@routine
-def _thin(beam: _Beam, children: int, width: int, offset: float) -> int:
-    """Choose at most `width` children by systematic sampling, and make them the beam. Returns their count."""
-    cut, certain = 1e300, -1  # children whose promise reaches the cut all survive
-    while True:
-        count, rest = 0, 0.0
-        for child in range(children):
-            count += beam.promise[child] >= cut
-            rest += beam.promise[child] if beam.promise[child] < cut else 0.0
-        if count <= certain or count >= width or rest < 1e-290:
-            break
-        cut, certain = rest / (width - count) * (1 - 1e-9), count
-    count = 0
-    for child in range(children):
-        chance = min(beam.promise[child] / cut, 1.0)
-        if chance < 1.0:
-            offset += chance
-        if chance == 1.0 or offset >= 1.0:
-            offset -= chance < 1.0
-            beam.chosen[count] = child
-            store(beam.weights, count, load(beam.child_weights, child) * (1.0 / chance))
-            store(beam.outlooks, count, load(beam.child_outlooks, child))
-            count += 1
-    return count
-
-
 @kernel
 def _sample(
     gap: SampledGap,
@@ -255,7 +231,7 @@ def _sample(
     """ln P as (member, lane). A `trail` that is not empty gets each survivor's key and parent, by layer."""
     graph, room = gap.graph, width + 2
     most = room * most_moves(graph)
-    search = new_search(graph, room, most)
+    search = new_search(len(graph.old_counts), graph.singles, graph.invasions + graph.losses, room, most)
     beam = _Beam(
         np.empty((len(gap.input_rows), LANES)),
         laws,
@@ -276,19 +252,23 @@ def _sample(
         for i in range(len(beam.inputs)):
             store(beam.inputs, i, table[member // LANES, gap.input_rows[i], member % LANES])
         _sort_singles(graph, search, beam.inputs)
-        spare_losses, states = _pilot(graph, search, beam, gap.dependants), np.int64(1)
+        spare_losses, states = _pilot(graph, search, beam, gap.dependants), whole(1)
         restart(search)
         store(beam.weights, 0, 1.0)
         store(beam.outlooks, 0, 1.0)
         store(log_probability, member, 0.0)
         for layer in range(layer_count(graph)):
             children = _expand(graph, search, beam, layer, states)
-            normalise(beam.child_weights, children, np.int64(1), log_probability, member)
+            normalise(beam.child_weights, children, whole(1), log_probability, member)
             _look_ahead(graph, search, beam, layer, spare_losses)
             for child in range(children if gap.lifeline[layer] else 0):
                 if search.child_keys[child] == gap.lifeline[layer]:
                     beam.promise[child] = np.inf
-            states = _thin(beam, children, width, uniform(keys[member], (gap.number << 32) + layer))
+            states = thin(beam.promise, children, width, uniform(keys[member], (gap.number << 32) + layer), beam.chosen)
+            for state in range(states):
+                child = beam.chosen[state]
+                store(beam.weights, state, load(beam.child_weights, child) * (1.0 / beam.promise[child]))
+                store(beam.outlooks, state, load(beam.child_outlooks, child))
             for state in range(states if len(trail) else 0):
                 trail[layer, state, 0] = search.child_keys[beam.chosen[state]]
                 trail[layer, state, 1] = search.children[beam.chosen[state], PARENT]

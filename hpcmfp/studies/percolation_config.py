@@ -19,7 +19,7 @@ MAX_MODELS = 1000
 
 class LatticeSection(Section):
     source: Any
-    block_mm: float = Field(1.0, gt=0, le=1e9)
+    block_mm: float = Field(default=1.0, gt=0, le=1e9)
     solid: FilePath | None = None
 
     @field_validator("source")
@@ -46,7 +46,7 @@ class FieldsSection(Section):
     kind: Annotated[Literal["prior", "fixed", "noisy"], AnyCase] = "prior"
     path: FilePath | None = None
     variable: str | None = None
-    noise: float = Field(0.01, ge=1e-9, le=3)
+    noise: float = Field(default=0.01, ge=1e-9, le=3)
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

@@ -28,8 +28,8 @@ class MovieSection(LatticeSection):
 
 
 class _EstimatorSection(EstimatorSection):
-    state_budget: int = Field(STATE_BUDGET, ge=0, le=2**22)
-    beam_width: int | None = Field(None, ge=2)
+    state_budget: int = Field(default=STATE_BUDGET, ge=0, le=2**22)
+    beam_width: int | None = Field(default=None, ge=2)
 
 
 class EvidenceConfig(Section):

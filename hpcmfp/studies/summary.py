@@ -27,7 +27,7 @@ def _costliest_gaps(problem: EvidenceProblem, trace: Trace) -> list[dict[str, An
             "log_probability": float(trace.log_probability[gap]),
             **problem.describe_gap(gap),
         }
-        for gap in gaps
+        for gap in gaps.tolist()
     ]
 
 

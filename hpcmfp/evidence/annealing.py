@@ -1,0 +1,149 @@
+"""Annealed importance sampling (Neal 2001): chains move from the prior to the posterior, and each yields one
+unbiased weight. A *round* runs a few chains of one length, and sets the schedule of the next, longer one."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.numerics.log_mean_exp import LogMeanExp
+
+State = dict[str, np.ndarray]
+
+STAGES = 48  # of equal sweeps; beta is linear within each
+GROWTH = 3
+
+_POSTERIOR_DRAWS = 32
+_WORK_IN_A_CALL, _SWEEPS_IN_A_CALL = 1e7, (8, 256)
+_COVERAGE = 0.95
+
+
+class Trace(NamedTuple):
+    """For each gap: ln P, and the expected count of its events that are strays. A first axis may be members."""
+
+    log_probability: np.ndarray
+    strays: np.ndarray
+
+
+class Annealer(Protocol):
+    """Moves `chains_together` chains at once. Arrays that it returns have a first axis over those chains."""
+
+    chains: int  # in a round, by default
+    chains_together: int
+    log_constant: float  # the part of ln P that no move changes
+    posterior_size: int
+
+    @property
+    def sweep_work(self) -> float:
+        """For one chain, in moves of about 0.1 microseconds."""
+
+    def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
+        """Draws from the prior, with their log weights: 0 for exact draws, and -inf if none could be made."""
+
+    def advance(self, state: State, betas: np.ndarray) -> np.ndarray:
+        """Make a sweep at each of betas[1:], in place. Returns the log weight gained on the way to each."""
+
+    def possible(self, state: State) -> np.ndarray:
+        """False where the chain holds something to which the model gives probability zero."""
+
+    def posterior_values(self, state: State) -> np.ndarray: ...
+
+    def trace(self, state: State) -> Trace: ...
+
+
+def sweeps_in(round_number: int) -> int:
+    return STAGES * GROWTH ** (round_number + 1)
+
+
+def first_schedule() -> np.ndarray:
+    """Beta at the ends of the stages."""
+    return np.linspace(0, 1, STAGES + 1) ** 3
+
+
+def _finite(gains: np.ndarray) -> np.ndarray:
+    return gains[np.isfinite(gains).all(axis=1)]
+
+
+def next_schedule(schedule: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """From the (chain, stage) gains under this schedule. Time in proportion to a stage's sd minimises the variance."""
+    gains = _finite(gains)
+    if len(gains) < 2:
+        return schedule
+    variances = np.convolve(np.pad(gains.var(axis=0), 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    lengths = np.sqrt(variances) + 0.25 * np.sqrt(variances).mean() + 1e-12
+    return np.interp(np.linspace(0, 1, STAGES + 1), np.append(0, np.cumsum(lengths)) / lengths.sum(), schedule)
+
+
+def _start(annealer: Annealer, keys: np.ndarray, sweeps: int) -> State:
+    state, log_weights = annealer.start(keys, sweeps)
+    return state | {
+        "sweeps_done": np.array(0),
+        "gains": np.pad(log_weights[:, None], ((0, 0), (0, STAGES - 1))),
+        "possible": np.zeros(len(keys), bool),
+        "moments": np.zeros((len(keys), 2, annealer.posterior_size)),
+    }
+
+
+def run_chains(
+    annealer: Annealer,
+    keys: np.ndarray,
+    schedule: np.ndarray,
+    sweeps: int,
+    saved: State | None = None,
+    save: Callable[[State], None] = lambda state: None,
+) -> dict[str, np.ndarray]:
+    """Anneal, then stay at the posterior for an eighth as long to learn about it.
+
+    `save` is offered the state about once a second. Going on from a `saved` one gives the same bits.
+    """
+    length = int(np.clip(_WORK_IN_A_CALL / (annealer.sweep_work * annealer.chains_together), *_SWEEPS_IN_A_CALL))
+    spacing = max(sweeps // (8 * _POSTERIOR_DRAWS), 1)
+    draws = range(sweeps + spacing, sweeps + spacing * _POSTERIOR_DRAWS + 1, spacing) if annealer.posterior_size else ()
+    last = max(draws, default=sweeps)
+    state = saved or _start(annealer, keys, sweeps)
+    for start, stop in pairwise(sorted({*range(0, last, length), sweeps, *draws})):
+        if stop <= state["sweeps_done"] or np.isneginf(state["gains"]).any(axis=1).all():
+            continue
+        betas = np.interp(np.arange(start, stop + 1), np.linspace(0, sweeps, STAGES + 1), schedule)
+        stages = np.minimum(np.arange(start, stop) * STAGES // sweeps, STAGES - 1)
+        np.add.at(state["gains"].T, stages, annealer.advance(state, betas).T)
+        if stop == sweeps:
+            state["possible"] = annealer.possible(state)
+        if stop in draws:
+            values = annealer.posterior_values(state)
+            state["moments"] += np.stack([values, values**2], axis=1) / _POSTERIOR_DRAWS
+        state["sweeps_done"] = np.array(stop)
+        save(state)
+    trace = annealer.trace(state)
+    return {
+        "log_weight": np.where(state["possible"], state["gains"].sum(axis=1) + annealer.log_constant, -np.inf),
+        "gains": state["gains"],
+        "moments": state["moments"],
+        "trace": np.stack(trace, axis=1),
+    }
+
+
+def _error_bound(sd: float, chains: int) -> float:
+    """What the log-mean-exp of that many normal log weights misses by, at most, 95 times in 100."""
+    log_weights = np.random.default_rng(0).normal(-(sd**2) / 2, sd, (chains, 2000))
+    return float(np.quantile(np.abs(LogMeanExp.of(log_weights).value), _COVERAGE))
+
+
+def judge(log_weights: np.ndarray, gains: np.ndarray, earlier_gains: np.ndarray | None, tolerance: float) -> Estimate:
+    """The estimate of a round. Near equilibrium, log weights are normal and lie half their variance below the truth.
+
+    That variance is taken as the largest of three: that between the chains; the sum of those of the stages; and that
+    implied by how far the chains rose since the round before, which shows a lag that they all share.
+    """
+    sums, alive = LogMeanExp.of(log_weights[:, None]), int(np.isfinite(log_weights).sum())
+    value, size = float(sums.value[0]), float(sums.effective_sample_size[0])
+    if earlier_gains is None or min(alive, len(_finite(earlier_gains))) < 2:
+        return Estimate(value, None, False, size)
+    gains = _finite(gains)
+    totals = gains.sum(axis=1)
+    rise = totals.mean() - _finite(earlier_gains).sum(axis=1).mean()
+    variance = max(totals.var(ddof=1), gains.var(axis=0, ddof=1).sum(), 2 * rise / (GROWTH - 1))
+    uncertainty = _error_bound(np.sqrt(variance), alive) + 2 * np.sqrt(1 / alive - 1 / len(log_weights))
+    return Estimate(value, float(uncertainty), bool(uncertainty <= tolerance), size)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, Self
 
-import numpy as np
 from distributed import Future, KilledWorker, WorkerPlugin, get_worker
 from distributed.core import Status
 
@@ -16,8 +15,6 @@ from hpcmfp.batch.clusters import Connection
 from hpcmfp.batch.progress import progress_bar, say
 from hpcmfp.batch.store import Round, Store, write_rows
 from hpcmfp.errors import RunError
-
-Compute = Callable[[range, Checkpoint], dict[str, np.ndarray]]
 
 _CHECK_EVERY_SECONDS = 5
 
@@ -37,14 +34,13 @@ def _call(item: Any, payload: str) -> Any:
 @dataclass
 class _ChunkWriter:
     store: Store
-    group: str
-    compute: Compute
+    rounds: Sequence[Round]
 
-    def __call__(self, rows: range) -> None:
-        worker = get_worker()
+    def __call__(self, task: tuple[int, range]) -> None:
+        work, rows, worker = self.rounds[task[0]], task[1], get_worker()
         closing = Status.closing, Status.closing_gracefully, Status.closed
-        checkpoint = Checkpoint(self.store.checkpoint_file(self.group, rows), lambda: worker.status in closing)
-        write_rows(self.store.path, self.group, rows, self.compute(rows, checkpoint))
+        checkpoint = Checkpoint(self.store.checkpoint_file(work.group, rows), lambda: worker.status in closing)
+        write_rows(self.store.path, work.group, rows, work.compute(rows, checkpoint))
         checkpoint.discard()
 
 
@@ -62,17 +58,18 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def fill(self, label: str, work: Round, compute: Compute) -> None:
-        """Compute the chunks of this round that the store lacks."""
-        self.store.declare(work)
-        chunks = self.store.chunks(work.group)
-        missing = [rows for rows, done in chunks if not done]
-        if missing:
+    def fill(self, label: str, rounds: Sequence[Round]) -> None:
+        """Compute the chunks of these rounds that the store lacks."""
+        self.store.declare(rounds)
+        chunks = [(index, *chunk) for index, work in enumerate(rounds) for chunk in self.store.chunks(work.group)]
+        if missing := [(index, rows) for index, rows, done in chunks if not done]:
             self.store.forget_result()
-            self.map(label, _ChunkWriter(self.store, work.group, compute), missing, len(chunks) - len(missing))
+            self.map(label, _ChunkWriter(self.store, rounds), missing, len(chunks) - len(missing))
 
     def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any], done: int = 0) -> list[Any]:
         """[function(item) for item in items], as tasks that the dashboard shows under `label`."""
+        if not items:
+            return []
         if self._connection is None:
             self._connection = self._stack.enter_context(self._start_cluster())
             say(f"Dashboard: {self._connection.dashboard}")

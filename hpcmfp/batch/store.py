@@ -4,7 +4,7 @@ import json
 import shutil
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +14,7 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from hpcmfp import __version__
+from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.errors import InputError
 
 FORMAT_VERSION = 1
@@ -41,6 +42,7 @@ class Round:
     rows: int
     chunk_rows: int
     outputs: dict[str, Output]
+    compute: Callable[[range, Checkpoint], dict[str, np.ndarray]]  # the outputs of these rows; it must pickle
 
 
 def _flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
@@ -112,17 +114,18 @@ class Store:
     def array(self, group: str, name: str) -> zarr.Array:
         return zarr.open_array(self.path / group / name, mode="r")
 
-    def declare(self, work: Round) -> None:
-        """Make the round's arrays. One that is there already keeps its chunk size."""
+    def declare(self, rounds: Sequence[Round]) -> None:
+        """Make the rounds' arrays. A round that is there already keeps its chunk size."""
 
         def create(root: zarr.Group) -> None:
-            group = root.require_group(work.group) if work.group else root
-            for name, output in work.outputs.items():
-                _create_array(group, name, output, (work.rows, *output.row_shape), work.chunk_rows)
-            root.update_attributes({"rounds": rounds | {work.group: list(work.outputs)}, "result": None})
+            for work in new:
+                group = root.require_group(work.group) if work.group else root
+                for name, output in work.outputs.items():
+                    _create_array(group, name, output, (work.rows, *output.row_shape), work.chunk_rows)
+            root.update_attributes({"rounds": known | {work.group: list(work.outputs) for work in new}, "result": None})
 
-        rounds = self.attributes["rounds"]
-        if work.group not in rounds:
+        known = self.attributes["rounds"]
+        if new := [work for work in rounds if work.group not in known]:
             _write_attributes(self.path, create)
 
     def chunks(self, group: str) -> list[tuple[range, bool]]:

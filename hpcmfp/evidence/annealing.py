@@ -3,7 +3,7 @@ unbiased weight. A *round* runs a few chains of one length, and sets the schedul
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp
 State = dict[str, np.ndarray]
 
 STAGES = 48  # of equal sweeps; beta is linear within each
-GROWTH = 3
+FIRST_SWEEPS = 2 * STAGES
 
 _POSTERIOR_DRAWS = 32
+_LEAST_GROWTH, _MOST_GROWTH = 2, 6
 _WORK_IN_A_CALL, _SWEEPS_IN_A_CALL = 1e7, (8, 256)
 _COVERAGE = 0.95
 
@@ -34,10 +35,10 @@ class Annealer(Protocol):
     chains_together: int
     log_constant: float  # the part of ln P that no move changes
     posterior_size: int
+    sweep_work: float  # for one chain, in moves of about 0.1 microseconds
 
-    @property
-    def sweep_work(self) -> float:
-        """For one chain, in moves of about 0.1 microseconds."""
+    def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
+        """A copy whose proposals use an earlier round's moments of `posterior_values`."""
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
         """Draws from the prior, with their log weights: 0 for exact draws, and -inf if none could be made."""
@@ -53,8 +54,42 @@ class Annealer(Protocol):
     def trace(self, state: State) -> Trace: ...
 
 
-def sweeps_in(round_number: int) -> int:
-    return STAGES * GROWTH ** (round_number + 1)
+class Outcome(NamedTuple):
+    """Of one round, with a first axis over its chains."""
+
+    sweeps: int
+    log_weight: np.ndarray
+    gains: np.ndarray  # by stage
+    moments: np.ndarray  # the mean of each posterior value, and of its square
+    trace: np.ndarray
+
+    @property
+    def alive(self) -> int:
+        return int(np.isfinite(self.log_weight).sum())
+
+    def posterior(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and sd of each posterior value. Chains have had time to settle, so all count alike."""
+        mean, square = self.moments[np.isfinite(self.log_weight)].mean(axis=0)
+        return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+    def mean_trace(self) -> Trace:
+        return mean_trace(Trace(self.trace[:, 0], self.trace[:, 1]), np.ones(len(self.trace)))
+
+
+def mean_trace(traces: Trace, weights: np.ndarray) -> Trace:
+    """Over the members that have no zero; if all do, the trace of the one that gets furthest."""
+    zero = np.isneginf(traces.log_probability)
+    whole = ~zero.any(axis=1)
+    if not whole.any():
+        return Trace(*(values[zero.argmax(axis=1).argmax()] for values in traces))
+    return Trace(*(np.average(values[whole], axis=0, weights=weights[whole]) for values in traces))
+
+
+def next_sweeps(sweeps: int, uncertainty: float | None, tolerance: float) -> int:
+    """Aim a little past the tolerance. From far away, go most of the way, since only the last round is kept."""
+    needed = 1.2 * (uncertainty / tolerance) ** 1.4 if uncertainty else 3.0
+    growth = np.clip(needed if needed <= _MOST_GROWTH else needed / 4, _LEAST_GROWTH, _MOST_GROWTH)
+    return STAGES * round(sweeps * growth / STAGES)
 
 
 def first_schedule() -> np.ndarray:
@@ -131,19 +166,20 @@ def _error_bound(sd: float, chains: int) -> float:
     return float(np.quantile(np.abs(LogMeanExp.of(log_weights).value), _COVERAGE))
 
 
-def judge(log_weights: np.ndarray, gains: np.ndarray, earlier_gains: np.ndarray | None, tolerance: float) -> Estimate:
+def judge(latest: Outcome, earlier: Outcome | None, tolerance: float) -> Estimate:
     """The estimate of a round. Near equilibrium, log weights are normal and lie half their variance below the truth.
 
     That variance is taken as the largest of three: that between the chains; the sum of those of the stages; and that
     implied by how far the chains rose since the round before, which shows a lag that they all share.
     """
-    sums, alive = LogMeanExp.of(log_weights[:, None]), int(np.isfinite(log_weights).sum())
+    sums = LogMeanExp.of(latest.log_weight[:, None])
     value, size = float(sums.value[0]), float(sums.effective_sample_size[0])
-    if earlier_gains is None or min(alive, len(_finite(earlier_gains))) < 2:
+    if earlier is None or min(latest.alive, earlier.alive) < 2:
         return Estimate(value, None, False, size)
-    gains = _finite(gains)
+    gains = _finite(latest.gains)
     totals = gains.sum(axis=1)
-    rise = totals.mean() - _finite(earlier_gains).sum(axis=1).mean()
-    variance = max(totals.var(ddof=1), gains.var(axis=0, ddof=1).sum(), 2 * rise / (GROWTH - 1))
-    uncertainty = _error_bound(np.sqrt(variance), alive) + 2 * np.sqrt(1 / alive - 1 / len(log_weights))
-    return Estimate(value, float(uncertainty), bool(uncertainty <= tolerance), size)
+    lag = (totals.mean() - _finite(earlier.gains).sum(axis=1).mean()) / (latest.sweeps / earlier.sweeps - 1)
+    variance = max(totals.var(ddof=1), gains.var(axis=0, ddof=1).sum(), 2 * lag)
+    lost_chains = 2 * np.sqrt(1 / latest.alive - 1 / len(latest.log_weight))
+    uncertainty = float(_error_bound(np.sqrt(variance), latest.alive) + lost_chains)
+    return Estimate(value, uncertainty, uncertainty <= tolerance, size)

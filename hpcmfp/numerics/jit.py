@@ -15,6 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Casts to a plain int64. numba compiles a function again for each literal or narrower integer that it is given.
 whole: Callable[[Any], int] = numba.int64
+# As an index, it spares the test for counting from the end.
+unsigned: Callable[[Any], int] = numba.uint64
 
 _COMMON = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 

@@ -4,10 +4,12 @@ LLVM maps it to whatever vector registers the CPU has. Kernels use it like a flo
 scalars, and comparisons give a mask for `where`. In memory, a value is one row of a C-ordered (..., LANES) array.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -124,14 +126,23 @@ def flagged(_: Any, flags: Any, index: Any, bit: Any) -> Any:
 
 
 @intrinsic
-def first_lanes(_: Any, count: Any) -> Any:
-    """first_lanes(count): the mask of the lanes below that number."""
+def lanes_between(_: Any, start: Any, stop: Any) -> Any:
+    """lanes_between(start, stop): the mask of the lanes in that range."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        limit = _repeat(builder, context.cast(builder, values[0], signature.args[0], types.int64))
-        return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
+        pairs, lanes = zip(values, signature.args, strict=True), _INTEGERS(list(range(LANES)))
+        low, high = (_repeat(builder, context.cast(builder, *pair, types.int64)) for pair in pairs)
+        return builder.and_(builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high))
 
-    return _mask(count), lower
+    return _mask(start, stop), lower
+
+
+def aligned_empty(*shape: int) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector of it straddles two."""
+    size = math.prod(shape)
+    room = np.empty(size + LANES)
+    start = -room.ctypes.data // room.itemsize % LANES
+    return room[start : start + size].reshape(shape)
 
 
 @intrinsic

@@ -29,7 +29,9 @@ class GapCode(NamedTuple):
 
 @kernel
 def _list_states(graph: GapGraph, budget: int) -> tuple[np.ndarray, np.ndarray, float]:
-    search = new_search(len(graph.old_counts), graph.singles, graph.invasions + graph.losses, budget + 1, budget + most_moves(graph))
+    search = new_search(
+        len(graph.old_counts), graph.singles, graph.invasions + graph.losses, budget + 1, budget + most_moves(graph)
+    )
     restart(search)
     code, layers = np.empty(2 * longest_code(graph), np.int32), np.zeros((layer_count(graph), 2), np.int32)
     everything = np.empty(budget, np.int32)

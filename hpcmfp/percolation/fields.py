@@ -95,6 +95,16 @@ class Fields:
         keys = member_keys(stream_key(self.seed, self.stream), members)
         return _draw(keys, blocks, scale, spread, self.entry_pressure is not None)
 
+    def moments(self, medium: Medium, lattice: Lattice) -> np.ndarray:
+        """The mean and the sd of every block's P_e; NaN in solid blocks."""
+        scale, spread = self.shape_at(medium, np.arange(lattice.solid.size))
+        if self.entry_pressure is None:  # Pareto
+            mean, square = (1 / (1 - power * spread) if power * spread < 1 else np.inf for power in (1, 2))
+        else:  # lognormal
+            mean, square = np.exp(spread**2 / 2), np.exp(2 * spread**2)
+        sd = np.sqrt(max(square - mean**2, 0)) if square < np.inf else np.inf
+        return np.multiply.outer([mean, sd], np.where(lattice.solid, np.nan, scale.reshape(lattice.shape)))
+
     def member(self, medium: Medium, lattice: Lattice, member: int) -> np.ndarray:
         """One whole field of P_e, with inf in solid blocks."""
         field = np.full(lattice.shape, np.inf)

@@ -93,6 +93,11 @@ class SampledGap(NamedTuple):
                 return
 
     @property
+    def is_easy(self) -> bool:
+        """Whether a beam is known to be precise on it."""
+        return not self.graph.losses and self.graph.invasions <= 32
+
+    @property
     def work(self) -> int:
         """About the count of moves for each state of the beam's width."""
         graph = self.graph

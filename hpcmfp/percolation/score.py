@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
-from hpcmfp.numerics.lanes import LANES
+from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation.exact import add_exact_gaps
 from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
@@ -73,7 +73,7 @@ class Scorer:
 
     def _table(self, members: np.ndarray) -> np.ndarray:
         plan, rows = self.plan, self.plan.rows
-        table = np.empty((len(members) // LANES, rows.end, LANES))
+        table = aligned_empty(len(members) // LANES, rows.end, LANES)
         entry, terminal = table[:, : rows.terminal], table[:, rows.terminal : rows.total]
         if self.fields.fixed:
             entry[:] = self._known[0][:, None]

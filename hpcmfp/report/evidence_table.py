@@ -50,9 +50,15 @@ def _ranking(models: list[dict[str, Any]]) -> Table:
 
 def _verdict(result: dict[str, Any]) -> list[str]:
     lines = []
-    if not result["converged"]:
+    if not result["converged"] and result["method"] == "plain":
         lines.append(
-            "* Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly."
+            "* Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly. "
+            'Use the default, method = "annealed".'
+        )
+    elif not result["converged"]:
+        lines.append(
+            f"* Not converged: the budget ran out before the tolerance of {result['tolerance']:.2g} nats was met. "
+            "Repeat the run with a larger estimator.budget to go on from here."
         )
     for model in result["models"]:
         if zero := model["zero"]:

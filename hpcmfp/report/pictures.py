@@ -53,7 +53,13 @@ def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
     for level, (name, (label, marker, colour)) in enumerate(_MARKS.items()):
         if cases := account["problems"][name]:
             blocks = np.unique([block[:2] for case in cases for block in case["blocks"]], axis=0)
-            style: dict[str, Any] = {"marker": marker, "color": colour, "markersize": 3, "fillstyle": "none", "markeredgewidth": 0.6}
+            style: dict[str, Any] = {
+                "marker": marker,
+                "color": colour,
+                "markersize": 3,
+                "fillstyle": "none",
+                "markeredgewidth": 0.6,
+            }
             axes["problems"].plot(blocks[:, 1], blocks[:, 0], linestyle="", label=label, **style)
             heights = np.full(len(cases), top * (1.08 + 0.08 * level))
             events.plot([case["frame"] for case in cases], heights, linestyle="", **style)

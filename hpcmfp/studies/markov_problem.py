@@ -9,11 +9,14 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
+from hpcmfp.evidence.annealing import Trace
 from hpcmfp.evidence.markov import MarkovModel, MarkovScorer
+from hpcmfp.evidence.markov_annealer import MarkovAnnealer
 from hpcmfp.readers.arrays import read_array
 from hpcmfp.studies.config import AnyCase, FilePath, Section, Seed, strict_json, validate
-from hpcmfp.studies.problem import EstimatorSection, Trace
+from hpcmfp.studies.problem import EstimatorSection
 
 _PROBES = 16
 
@@ -79,7 +82,7 @@ def _fingerprint(scorer: MarkovScorer) -> str:
 
 
 class MarkovProblem:
-    holds_gil = True
+    holds_gil = plain_may_suffice = True
 
     def __init__(self, raw: dict[str, Any]) -> None:
         config = validate(_MarkovConfig, raw)
@@ -114,6 +117,12 @@ class MarkovProblem:
     def trace(self, model: int, members: np.ndarray) -> Trace:
         terms = self.scorers[model].by_gap(self.scorers[model].quantiles(members))
         return Trace(terms, np.zeros_like(terms))
+
+    def annealer(self, model: int) -> MarkovAnnealer:
+        return MarkovAnnealer(self.scorers[model])
+
+    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+        return {}
 
     def log_orderings(self, model: int) -> float | None:
         return 0.0

@@ -7,15 +7,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
+from hpcmfp.evidence.annealing import Trace
 from hpcmfp.percolation import ImpossibleMovie, Model, Scorer, make_plan
+from hpcmfp.percolation.chain import PercolationAnnealer
+from hpcmfp.percolation.chain.course import Course, lay_out
 from hpcmfp.percolation.inspection import longest_window
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan import STATE_BUDGET, Plan
 from hpcmfp.readers.movies import read_movie
 from hpcmfp.studies.config import AnyCase, FilePath, Section, Seed, strict_json, validate
 from hpcmfp.studies.percolation_config import FieldsSection, LatticeSection, expand_models
-from hpcmfp.studies.problem import EstimatorSection, Trace
+from hpcmfp.studies.problem import EstimatorSection
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
 _BLOCKS_SHOWN = 10
@@ -115,6 +119,10 @@ class PercolationProblem:
         self.member_seconds = sum(scorer.member_seconds for _, scorer in self._scorers)
         exact = all(scorer.deterministic for _, scorer in self._scorers)
         self.usual_members = 1 if exact else 32 if self.fields.fixed else 1000
+        self.plain_may_suffice = self.fields.fixed and all(
+            gap.is_easy for plan in plans.values() for gap in plan.sampled
+        )
+        self._courses: dict[Rules, Course] = {}
 
     def scorer(self, model: int) -> tuple[Scorer, int] | None:
         """The model's scorer and its place in it, unless it cannot follow the movie."""
@@ -136,6 +144,28 @@ class PercolationProblem:
             return Trace(*(values[..., found[1]] for values in found[0].by_gap(members)))
         zero = np.isin(self.frames, [problem.frame for problem in self._refusals[self.models[model].rules].problems])
         return Trace(*(np.tile(np.where(zero, -np.inf, np.nan), (2, len(members), 1))))
+
+    def annealer(self, model: int) -> PercolationAnnealer:
+        settings, found = self.models[model], self.scorer(model)
+        assert found is not None
+        if settings.rules not in self._courses:
+            self._courses[settings.rules] = lay_out(found[0].plan)
+        return PercolationAnnealer(found[0].plan, self._courses[settings.rules], settings, self.fields)
+
+    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+        if not posteriors:
+            return {}
+        moments = np.full((2, len(self.models), *self.lattice.shape), np.nan, np.float32)
+        for model, learned in posteriors.items():
+            found = self.scorer(model)
+            assert found is not None
+            moments[:, model] = self.fields.moments(self.models[model].medium, self.lattice)
+            moments[:, model].reshape(2, -1)[:, found[0].plan.blocks] = learned
+        axes = ("model", "row", "column", "layer")[: moments.ndim - 1]
+        return {
+            f"entry_pressure_{name}": Variable(axes, values, f"posterior {name} of P_e, in cm of water")
+            for name, values in zip(("mean", "sd"), moments, strict=True)
+        }
 
     def log_orderings(self, model: int) -> float | None:
         found = self.scorer(model)

@@ -10,10 +10,11 @@ import numpy as np
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.evidence.annealing import Trace, mean_trace
 from hpcmfp.evidence.ranking import Estimate, plain_estimates
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
-from hpcmfp.studies.problem import EvidenceProblem, Trace
+from hpcmfp.studies.problem import EvidenceProblem
 from hpcmfp.studies.summary import Finding
 
 _TASK_SECONDS = 2.0
@@ -43,14 +44,8 @@ class _TraceMembers:
     problem: EvidenceProblem
 
     def __call__(self, task: tuple[int, np.ndarray]) -> Trace:
-        """The mean trace of the members; if none has any weight, the trace of the one that gets furthest."""
         members, repeats = np.unique(task[1], return_counts=True)
-        trace = self.problem.trace(task[0], members)
-        zero = np.isneginf(trace.log_probability)
-        if zero.any(axis=1).all():
-            furthest = zero.argmax(axis=1).argmax()
-            return Trace(trace.log_probability[furthest], trace.strays[furthest])
-        return Trace(*(np.average(values, axis=0, weights=repeats) for values in trace))
+        return mean_trace(self.problem.trace(task[0], members), repeats)
 
 
 def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
@@ -67,22 +62,23 @@ def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
     ]
 
 
-def members_of(problem: EvidenceProblem) -> int:
-    return problem.estimator.members or problem.usual_members
-
-
-def compute(problem: EvidenceProblem, engine: Engine) -> None:
-    members = members_of(problem)
+def estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
     output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
-    work = Round("", members, _chunk_size(problem, members), {"log_evidence": output})
-    engine.fill("forced probabilities", work, _ScoreMembers(problem))
-
-
-def conclude(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
+    work = Round("", members, _chunk_size(problem, members), {"log_evidence": output}, _ScoreMembers(problem))
+    engine.fill("forced probabilities", [work])
     sums = reduce(add, map(LogMeanExp.of, engine.store.blocks("", "log_evidence")))
-    traced = int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED))
-    traces = engine.map("gap scores", _TraceMembers(problem), list(enumerate(_resample(engine.store, sums, traced))))
-    return [
-        Finding(Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else estimate, traces[model])
-        for model, estimate in enumerate(plain_estimates(sums))
-    ]
+    means = enumerate(plain_estimates(sums))
+    return [Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else mean for model, mean in means], sums
+
+
+def traces(problem: EvidenceProblem, engine: Engine, sums: LogMeanExp, models: list[int]) -> list[Trace]:
+    """Posterior means, from a few members that are drawn by weight and scored again."""
+    members = _resample(engine.store, sums, int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED)))
+    return engine.map("gap scores", _TraceMembers(problem), [(model, members[model]) for model in models])
+
+
+def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
+    members = problem.estimator.members or problem.usual_members
+    found, sums = estimates(problem, engine, members)
+    pairs = zip(found, traces(problem, engine, sums, list(range(len(found)))), strict=True)
+    return [Finding(*pair, {"members": members}) for pair in pairs]

@@ -1,24 +1,28 @@
 """What an estimator needs from a set of models and their data, and the settings of estimators."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from hpcmfp.batch.store import Variable
+from hpcmfp.evidence.annealing import Annealer, Trace
 from hpcmfp.studies.config import AnyCase, Count, Section
 
 
 class EstimatorSection(Section):
-    method: Annotated[Literal["plain"], AnyCase] = "plain"
+    method: Annotated[Literal["annealed", "plain"], AnyCase] = "annealed"
+    tolerance: float | None = Field(default=None, ge=1e-3)  # nats
+    budget: float = Field(default=6e9, gt=0)  # moves, for each model
+    chains: int | None = Field(default=None, ge=4, le=4096)
     members: Annotated[Count, Field(le=10**9)] | None = None
     chunk_size: Count | None = None
 
-
-class Trace(NamedTuple):
-    """For each gap: ln P, and the expected count of its events that are strays. A first axis may be members."""
-
-    log_probability: np.ndarray
-    strays: np.ndarray
+    @model_validator(mode="after")
+    def _check_members(self) -> Self:
+        if self.members is not None and "method" not in self.model_fields_set:
+            raise ValueError('members is a setting of method = "plain". Add that, or drop members to anneal')
+        return self
 
 
 class EvidenceProblem(Protocol):
@@ -32,6 +36,7 @@ class EvidenceProblem(Protocol):
     events: np.ndarray  # the count in each gap
     holds_gil: bool
     usual_members: int
+    plain_may_suffice: bool  # whether annealing starts with a plain mean, and skips the models that it settles
     member_seconds: float  # a rough cost, which only sizes chunks
 
     def is_exact(self, model: int) -> bool:
@@ -41,6 +46,11 @@ class EvidenceProblem(Protocol):
         """As (member, model)."""
 
     def trace(self, model: int, members: np.ndarray) -> Trace: ...
+
+    def annealer(self, model: int) -> Annealer: ...
+
+    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+        """For the store, from annealed models' means and sds of their posterior values."""
 
     def log_orderings(self, model: int) -> float | None: ...
 

@@ -9,7 +9,7 @@ from hpcmfp.batch.clusters import Connection, local_cluster
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store import Store
 from hpcmfp.errors import InputError
-from hpcmfp.studies import plain
+from hpcmfp.studies import annealed, plain
 from hpcmfp.studies.config import Config, load
 from hpcmfp.studies.markov_problem import MarkovProblem
 from hpcmfp.studies.percolation_problem import PercolationProblem
@@ -52,12 +52,21 @@ def run(
             return local_cluster(workers, problem.holds_gil)
         return slurm.slurm_cluster(profile, out.resolve(), problem.holds_gil)
 
-    effort = {"method": problem.estimator.method, "members": plain.members_of(problem)}
-    identity = problem.identity | {"estimator": problem.identity.get("estimator", {}) | effort}
-    resolved = problem.config | {"estimator": problem.config["estimator"] | effort}
+    estimator = problem.estimator
+    if estimator.method == "plain":
+        estimator.members = estimator.members or problem.usual_members
+        method, fixed_effort = plain.estimate, {"members": estimator.members}
+    else:  # its tolerance and budget may change from run to run
+        annealed.prepare(problem)
+        method, fixed_effort = annealed.estimate, {"chains": estimator.chains}
+    chosen = problem.identity.get("estimator", {}) | {"method": estimator.method} | fixed_effort
+    identity, resolved = (
+        problem.identity | {"estimator": chosen},
+        problem.config | {"estimator": estimator.model_dump()},
+    )
     store = Store.existing(out, identity) or Store.create(out, identity, resolved)
-    with Engine(store, start_cluster) as engine:
-        plain.compute(problem, engine)
-        if store.attributes["result"] is None:
-            store.finish(*summarise(problem, plain.conclude(problem, engine)), resolved)
+    effort = [store.attributes["config"]["estimator"][key] for key in ("tolerance", "budget")]
+    if effort != [estimator.tolerance, estimator.budget] or not store.progress()["complete"]:
+        with Engine(store, start_cluster) as engine:
+            store.finish(*summarise(problem, method(problem, engine)), resolved)
     return store.attributes["result"]

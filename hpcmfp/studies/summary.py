@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcmfp.batch.store import Variable
+from hpcmfp.evidence.annealing import Trace
 from hpcmfp.evidence.ranking import Estimate, rank
 from hpcmfp.studies.config import strict_json
-from hpcmfp.studies.problem import EvidenceProblem, Trace
+from hpcmfp.studies.problem import EvidenceProblem
 
 _COSTLIEST = 5
 
@@ -15,6 +16,8 @@ _COSTLIEST = 5
 class Finding(NamedTuple):
     estimate: Estimate
     trace: Trace  # a posterior mean
+    effort: dict[str, Any]
+    posterior: tuple[np.ndarray, np.ndarray] | None = None
 
 
 def _costliest_gaps(problem: EvidenceProblem, trace: Trace) -> list[dict[str, Any]]:
@@ -32,17 +35,21 @@ def _costliest_gaps(problem: EvidenceProblem, trace: Trace) -> list[dict[str, An
 
 
 def _model_summary(problem: EvidenceProblem, model: int, finding: Finding) -> dict[str, Any]:
-    estimate, trace = finding
+    estimate, trace = finding.estimate, finding.trace
     log_orderings, possible = problem.log_orderings(model), estimate.log_evidence > -np.inf
     strays = float(trace.strays.sum())
-    return estimate._asdict() | {
-        "log_evidence_mean_ordering": None if log_orderings is None else estimate.log_evidence - log_orderings,
-        "gap_scores": "log evidence" if problem.is_exact(model) else "posterior-mean log probability",
-        "stray_events": strays if possible else None,
-        "stray_share": strays / max(int(problem.events.sum()), 1) if possible else None,
-        "costliest_gaps": _costliest_gaps(problem, trace) if possible else [],
-        "zero": None if possible else problem.explain_zero(model, int(np.isneginf(trace.log_probability).argmax())),
-    }
+    return (
+        estimate._asdict()
+        | finding.effort
+        | {
+            "log_evidence_mean_ordering": None if log_orderings is None else estimate.log_evidence - log_orderings,
+            "gap_scores": "log evidence" if problem.is_exact(model) else "posterior-mean log probability",
+            "stray_events": strays if possible else None,
+            "stray_share": strays / max(int(problem.events.sum()), 1) if possible else None,
+            "costliest_gaps": _costliest_gaps(problem, trace) if possible else [],
+            "zero": None if possible else problem.explain_zero(model, int(np.isneginf(trace.log_probability).argmax())),
+        }
+    )
 
 
 def summarise(problem: EvidenceProblem, findings: list[Finding]) -> tuple[dict[str, Any], dict[str, Variable]]:
@@ -54,6 +61,7 @@ def summarise(problem: EvidenceProblem, findings: list[Finding]) -> tuple[dict[s
     result = {
         "study": problem.identity["study"],
         "method": problem.estimator.method,
+        "tolerance": problem.estimator.tolerance if problem.estimator.method == "annealed" else None,
         "frames": [int(problem.frames[0]) - 1, int(problem.frames[-1])],
         "events": int(problem.events.sum()),
         "converged": all(model["converged"] for model in models),
@@ -78,5 +86,8 @@ def summarise(problem: EvidenceProblem, findings: list[Finding]) -> tuple[dict[s
         "model_log_evidence": Variable(("model",), by_model("log_evidence"), "ln P(data | model)"),
         "model_uncertainty": Variable(("model",), by_model("uncertainty"), "nats; NaN where it cannot be judged"),
     }
+    variables |= problem.posterior_variables(
+        {i: found.posterior for i, found in enumerate(findings) if found.posterior}
+    )
     settings = (key for key in problem.labels[0] if key != "label")
     return strict_json(result), variables | {key: Variable(("model",), by_model(key), "setting") for key in settings}

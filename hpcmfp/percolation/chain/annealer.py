@@ -1,17 +1,20 @@
 """Annealed chains for one SIP model."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.annealing import State, Trace
 from hpcmfp.numerics.counter_random import member_keys, next_uniform, uniform_table
 from hpcmfp.numerics.jit import kernel
-from hpcmfp.numerics.lanes import LANES
+from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation.chain import course as columns
 from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.dead_ends import draw_past_dead_ends, has_dead_ends
 from hpcmfp.percolation.chain.orderings import Scratch, evaluate_all, rearrange, rearrangements
-from hpcmfp.percolation.chain.pressures import Prior, move_places, move_pressures, propose
+from hpcmfp.percolation.chain.pressures import PROPOSAL_ROWS, Prior, Room, move_places, move_pressures, propose
 from hpcmfp.percolation.chain.state import (
     BELOW,
     NONE,
@@ -35,7 +38,8 @@ MAX_FLAGS = 2**27
 
 _IMPOSSIBLE_COST = 30.0  # nats, for a step against c = inf or rule_probability = 1
 _REARRANGEMENTS_PER_STEP = 0.25
-_WALK_SHARE = 0.5
+_GUIDED_SHARE = 0.75
+_FULLY_VISITED_STEPS = 400  # a block that bears on more steps costs more to move, and is visited less often
 _TRACE_BEAM_WIDTH = 32
 
 
@@ -56,13 +60,14 @@ def _sweep(
     `menu` lists (gap, kind) rearrangements, of which each sweep tries that share. Without deviates the field stays.
     """
     steps, gains = len(chain.path), np.empty(len(betas) - 1)
-    proposals, pending, uniforms = np.empty((4, len(deviates))), np.empty((2 * steps, 4)), np.empty(2 * LANES)
+    proposals, uniforms = np.empty((PROPOSAL_ROWS, len(deviates))), np.empty(2 * LANES)
+    room = Room(np.empty((steps + 1, 2), np.int64), np.empty((steps, LANES)), np.empty((2 * steps, 4)))
     for sweep in range(len(gains)):
         beta = betas[sweep + 1]
         gains[sweep] = (beta - betas[sweep]) * log_ratio(law, chain.steps, steps)
         if len(deviates):
-            propose(prior, deviates, proposals, scratch.draws)
-            move_pressures(course, law, prior, chain, deviates, proposals, pending, beta)
+            propose(prior, deviates, proposals, scratch.draws, beta)
+            move_pressures(course, law, prior, chain, deviates, proposals, room, beta)
         move_places(law, chain.steps, steps, uniforms, scratch.draws, beta)
         for item in range(len(menu)):
             if next_uniform(scratch.draws) < share:
@@ -95,10 +100,13 @@ class PercolationAnnealer:
         if spread > 1.5:
             raise InputError('Annealing needs pore_size_index >= 0.67 and noise <= 1.5. Else set method = "plain".')
         water = model.medium.water_pressure(plan.lattice.depth_m(plan.blocks))
-        noisy, invaded = fields.entry_pressure is not None, np.diff(course.invasion_starts) > 0
+        noisy, blocks = fields.entry_pressure is not None, len(plan.blocks)
         floor = scale.min() * np.exp(-9 * spread * noisy) / 2
-        walk_shares = _whole_lanes(invaded * _WALK_SHARE)
-        self._prior = Prior(_whole_lanes(scale), spread, noisy, _whole_lanes(water), model.alpha, floor, walk_shares)
+        reach = np.diff(np.append(0, np.cumsum(course.runs[:, columns.RUN_LENGTH]))[course.run_starts[: blocks + 1]])
+        visits = np.sqrt(_FULLY_VISITED_STEPS / np.maximum(reach, _FULLY_VISITED_STEPS))
+        scale, water, visits = map(_whole_lanes, (scale, water, visits))
+        unguided = 0.0, np.zeros_like(scale), np.ones_like(scale)
+        self._prior = Prior(scale, spread, noisy, water, model.alpha, floor, visits, *unguided)
         self._menu = np.array(
             [
                 (number, kind)
@@ -109,23 +117,33 @@ class PercolationAnnealer:
         ).reshape(-1, 2)
         self._share = 1.0 if fields.fixed else _REARRANGEMENTS_PER_STEP
         self.log_constant = float(log_stray_losses(model, plan.lost, plan.old).sum())
-        self.posterior_size = 0 if fields.fixed else len(plan.blocks)
+        self.posterior_size = 0 if fields.fixed else blocks
 
-    @property
-    def sweep_work(self) -> float:
-        course, runs = self.course, self.course.runs
-        scanned = np.add.reduceat(np.diff(course.entries[:, columns.FIRST_RUN :])[:, 0], course.gaps[:-1, columns.ENTRY])
-        step_work = (1 + scanned / 2000 + np.diff(course.gaps[:, columns.ENTRY]) / 40) * (1 + course.reinvasion)
-        pressures = len(runs) / 5 + runs[:, columns.RUN_LENGTH].sum() / 500 + step_work[course.step_gaps].sum()
-        return float(pressures * (not self.fields.fixed) + 5 * self._share * step_work[self._menu[:, 0]].sum() + 10)
+        # In moves of about 0.1 microseconds, by a fit to timings.
+        scanned = np.add.reduceat(
+            np.diff(course.entries[:, columns.FIRST_RUN :])[:, 0], course.gaps[:-1, columns.ENTRY]
+        )
+        step_work = 0.5 + scanned / 1000 + np.diff(course.gaps[:, columns.ENTRY]) / 50
+        block_work = 0.6 + reach / 250 + np.diff(course.run_starts[: blocks + 1]) / 10
+        pressures = (visits[:blocks] @ block_work + step_work[course.step_gaps].sum()) * (not fields.fixed)
+        orderings = 7 * self._share * step_work[self._menu[:, 0]].sum()
+        self.sweep_work = float((pressures + orderings) * (1 + course.reinvasion) + 10)
+
+    def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
+        guided, prior = copy.copy(self), self._prior
+        centres = np.log(_whole_lanes(mean) / prior.scale) / prior.spread
+        widths = np.maximum(0.6 * _whole_lanes(sd / mean) / prior.spread, 0.005)
+        guided._prior = prior._replace(guided_share=_GUIDED_SHARE, centres=centres, widths=widths)
+        return guided
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
         (key,) = keys
         steps, blocks = len(self.course.step_gaps), len(self._prior.scale)
-        uniforms = uniform_table(key, np.arange(3), max(blocks, steps + LANES))
+        room = steps + -steps % LANES
+        uniforms = uniform_table(key, np.arange(3), max(blocks, room))
         state = {
             "deviates": deviates_of(uniforms[0, :blocks], uniforms[1, :blocks], self._prior.noisy),
-            "places": uniforms[2, : steps + LANES].copy(),
+            "places": uniforms[2, :room].copy(),
             "path": np.full((steps, 3), NONE, np.int64),
             "draws": member_keys(key, np.array([3])),
         }
@@ -153,7 +171,8 @@ class PercolationAnnealer:
             thresholds = pressure + water, self.model.alpha * pressure + water
         values, run_values = np.concatenate(thresholds), np.zeros(len(course.run_stops))
         run_values[course.runs[:, columns.RUN_PLACE]] = values.repeat(np.diff(course.run_starts))
-        steps = np.ones((STEP_ROWS, len(state["places"])))
+        steps = aligned_empty(STEP_ROWS, len(state["places"]))
+        steps[:] = 1
         steps[PLACE] = state["places"]
         flags, event_steps = np.zeros(course.flag_count + LANES, np.uint8), np.empty(len(course.event_rows), np.int64)
         chain = Chain(state["path"], steps, values, run_values, flags, event_steps)

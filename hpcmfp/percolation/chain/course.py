@@ -102,7 +102,7 @@ def lay_out(plan: Plan) -> Course:
     starts = np.concatenate([plan.frontiers.starts, plan.parts.starts + slots, positions[alone]])
     stops = np.concatenate([plan.frontiers.stops, plan.parts.stops + slots, positions[alone] + 1])
     position_gaps = np.repeat(np.arange(len(graphs)), sizes[:, 2])[np.argsort(positions)]
-    flag_starts = _starts(steps[position_gaps])
+    flag_starts = _starts(steps[position_gaps]) + LANES  # a vector may start before its run
 
     # A span is cut into runs wherever its track skips a gap.
     cuts = np.flatnonzero(np.diff(position_gaps, prepend=-2, append=-2) != 1)

@@ -20,7 +20,9 @@ def has_dead_ends(graph: GapGraph) -> bool:
 
 
 @kernel
-def draw_past_dead_ends(graph: GapGraph, lifeline: np.ndarray, width: int, draws: np.ndarray, path: np.ndarray) -> float:
+def draw_past_dead_ends(
+    graph: GapGraph, lifeline: np.ndarray, width: int, draws: np.ndarray, path: np.ndarray
+) -> float:
     """Fill in the gap's path, and return the logarithm of that chance: -inf if the whole beam ends."""
     room, events = width + 2, graph.invasions + graph.losses
     most = room * moves.most_moves(graph)

@@ -35,7 +35,7 @@ from hpcmfp.percolation.chain.state import (
     extreme,
     follows_rule,
     log_selection,
-    sums,
+    sum_below,
 )
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import KIND_WEIGHTS, LOSS_REFUND, MOBILE
@@ -121,7 +121,7 @@ def _invade(
     if not strays:
         _flag(course, chain, graph, code, chosen, step, whole(SELECTING))
         own = chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + path[INVADED]]]
-        others, steps[BELOW, step] = sums(course, chain, step, own)
+        others, steps[BELOW, step] = sum_below(course, chain, step, np.inf), sum_below(course, chain, step, own)
         steps[OWN, step], steps[TOTAL, step] = own, own + others
         mobile = (code[chosen + WEIGHT_ROW] - KIND_WEIGHTS) % 3 == MOBILE
         search.anchors[0] = path[INVADED] if mobile else len(done)
@@ -132,7 +132,9 @@ def _invade(
 @inline
 def lost_threshold(course: Course, chain: Chain, step: int) -> float:
     lost = chain.path[step, LOST]
-    return 0.0 if lost == NONE else chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + lost]]
+    return (
+        0.0 if lost == NONE else chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + lost]]
+    )
 
 
 @routine
@@ -194,7 +196,10 @@ def _evaluate(course: Course, law: Law, chain: Chain, scratch: Scratch, first: i
 
 @routine
 def _index_events(course: Course, chain: Chain, first: int, stop: int) -> None:
-    first_event, end_event = course.gaps[course.step_gaps[first], EVENT], course.gaps[course.step_gaps[first] + 1, EVENT]
+    first_event, end_event = (
+        course.gaps[course.step_gaps[first], EVENT],
+        course.gaps[course.step_gaps[first] + 1, EVENT],
+    )
     for event in range(first_event, end_event):
         if first <= chain.event_steps[event] < stop:
             chain.event_steps[event] = NONE

@@ -6,21 +6,23 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpcmfp.numerics.counter_random import next_uniform
-from hpcmfp.numerics.jit import inline, routine, whole
+from hpcmfp.numerics.jit import inline, routine, unsigned, whole
 from hpcmfp.numerics.lanes import (
     LANES,
     Lanes,
     both,
-    first_lanes,
     flagged,
     lane_bits,
     lane_sum,
+    lanes_between,
+    load,
     load_at,
     splat,
+    store,
     store_at,
     where,
 )
-from hpcmfp.numerics.vector_math import exp, ln
+from hpcmfp.numerics.vector_math import exp, ln, maximum
 from hpcmfp.percolation.chain.course import RUN_FLAGS, RUN_LENGTH, RUN_PLACE, RUN_STEP, Course
 from hpcmfp.percolation.chain.orderings import lost_threshold
 from hpcmfp.percolation.chain.state import (
@@ -41,13 +43,13 @@ from hpcmfp.percolation.chain.state import (
     extreme,
     follows_rule,
     log_selection,
-    sums,
+    sum_below,
 )
 from hpcmfp.percolation.fields import deviate_of
 
 _FACTORS_IN_A_PRODUCT = 24  # before its logarithm is taken, to stay within the range of a float
 _STEP, _ROW, _VALUE, _TERM = range(4)
-WALK = 3.0
+_DEVIATE, _PRESSURE, _FIRST_BAR, _SECOND_BAR, _ANGLE, _VISIT, PROPOSAL_ROWS = range(7)
 
 
 class Prior(NamedTuple):
@@ -59,7 +61,18 @@ class Prior(NamedTuple):
     water: np.ndarray
     alpha: float
     floor: float  # below any threshold, so a smaller sum is a rounding residue
-    walk_shares: np.ndarray  # how often each block's proposal is a random walk, and not a fresh draw
+    visits: np.ndarray  # the share of sweeps in which each block gets a proposal
+    guided_share: float  # of proposals at beta = 1 come from the logistic distributions below, not from the prior
+    centres: np.ndarray
+    widths: np.ndarray
+
+
+class Room(NamedTuple):
+    """For the changes that a proposal would make."""
+
+    tiles: np.ndarray  # the tile, and the run
+    sums: np.ndarray
+    pending: np.ndarray
 
 
 @inline
@@ -70,48 +83,66 @@ def set_threshold(course: Course, chain: Chain, row: int, value: float) -> None:
 
 
 @inline
-def _moved_below(below: Lanes, own: Lanes, counts: Lanes, old: float, new: float, floor: float) -> Lanes:
-    moved = below + (where(own > new, new, 0.0) - where(own > old, old, 0.0))
-    return where(counts, where(moved > floor, moved, 0.0), below)
+def _bounds(course: Course, run: int) -> tuple[int, int, int]:
+    """A run's first step, its end, and the offset from a step to its flag."""
+    run = unsigned(run)
+    first = course.runs[run, RUN_STEP]
+    return first, first + course.runs[run, RUN_LENGTH], course.runs[run, RUN_FLAGS] - first
 
 
 @inline
-def _frontier_change(course: Course, law: Law, chain: Chain, block: int, old: float, new: float, floor: float) -> float:
-    """The change in ln P of the steps that pass this block over."""
-    owns, belows, totals, places = chain.steps[OWN], chain.steps[BELOW], chain.steps[TOTAL], chain.steps[PLACE]
-    change = outranked = splat(0.0)
-    reach_before = reach_after = total_before = total_after = splat(1.0)
-    factors = 0
+def _counting(chain: Chain, first: int, end: int, to_flag: int, step: int, bit: int) -> Lanes:
+    """Which of the LANES steps from this one on are in the run, and flagged."""
+    if first <= step and step + LANES <= end:
+        return flagged(chain.flags, step + to_flag, bit)
+    return both(flagged(chain.flags, step + to_flag, bit), lanes_between(first - step, end - step))
+
+
+@inline
+def _rank_change(
+    course: Course, law: Law, chain: Chain, block: int, old: float, new: float, floor: float, room: Room
+) -> tuple[float, int]:
+    """The change in ln P from the sums below, over steps that pass this block over. Lists the tiles of LANES steps
+    that change, with their new sums, and returns their count too."""
+    owns, belows, places, tiles = chain.steps[OWN], chain.steps[BELOW], chain.steps[PLACE], room.tiles
+    least, count = min(old, new), 0
     for index in range(course.run_starts[block], course.run_starts[block + 1]):
-        first_flag, first, length = course.runs[index, RUN_FLAGS], course.runs[index, RUN_STEP], course.runs[index, RUN_LENGTH]
-        for i in range(0, length, LANES):
-            counts = both(flagged(chain.flags, first_flag + i, SELECTING), first_lanes(length - i))
-            own, below, total = load_at(owns, first + i), load_at(belows, first + i), load_at(totals, first + i)
-            moved, offset = _moved_below(below, own, counts, old, new, floor), load_at(places, first + i) * own
-            reach_before *= where(below > 0.0, below + offset, own)
-            reach_after *= where(moved > 0.0, moved + offset, own)
-            outranked += where(moved > 0.0, 1.0, 0.0) - where(below > 0.0, 1.0, 0.0)
-            total_before *= total
-            total_after *= where(counts, total + (new - old), total)
-            factors += 1
+        first, end, to_flag = _bounds(course, index)
+        for tile in range(first // LANES, (end + LANES - 1) // LANES):
+            tiles[unsigned(count), 0], tiles[unsigned(count), 1] = tile, index
+            count += lane_bits(load(owns, tile) > least) != 0
+    change, outranked = splat(0.0), splat(0.0)
+    for start in range(0, count, _FACTORS_IN_A_PRODUCT):
+        before = after = splat(1.0)
+        for i in range(start, min(start + _FACTORS_IN_A_PRODUCT, count)):
+            tile, (first, end, to_flag) = tiles[unsigned(i), 0], _bounds(course, tiles[unsigned(i), 1])
+            counts = _counting(chain, first, end, to_flag, tile * LANES, SELECTING)
+            own, below, place = load(owns, tile), load(belows, tile), load(places, tile)
+            moved = where(both(counts, own > old), below - old, below)
+            moved = where(both(counts, own > new), moved + new, moved)
+            before *= where(below > 0.0, below + place * own, own)
+            after *= where(moved > floor, moved + place * own, own)
+            outranked = where(moved > floor, outranked + 1.0, outranked)
+            outranked = where(below > 0.0, outranked - 1.0, outranked)
+            store(room.sums, i, where(moved > floor, moved, 0.0) - below)
+        change += ln(after / before)
+    return lane_sum((law.inverse_c - 1) * change + law.log_inverse_c * outranked), count
+
+
+@inline
+def _shift_totals(course: Course, chain: Chain, block: int, shift: float) -> float:
+    """Add to the total of each frontier that passes this block over. Returns the change in the sum of ln(total)."""
+    totals, change, before, after, factors = chain.steps[TOTAL], splat(0.0), splat(1.0), splat(1.0), 0
+    for index in range(course.run_starts[block], course.run_starts[block + 1]):
+        first, end, to_flag = _bounds(course, index)
+        for tile in range(first // LANES, (end + LANES - 1) // LANES):
+            total = load(totals, tile)
+            moved = where(_counting(chain, first, end, to_flag, tile * LANES, SELECTING), total + shift, total)
+            store(totals, tile, moved)
+            before, after, factors = before * total, after * moved, factors + 1
             if factors == _FACTORS_IN_A_PRODUCT:
-                change += (law.inverse_c - 1) * ln(reach_after / reach_before)
-                change -= law.inverse_c * ln(total_after / total_before)
-                reach_before = reach_after = total_before = total_after = splat(1.0)
-                factors = 0
-    change += (law.inverse_c - 1) * ln(reach_after / reach_before) - law.inverse_c * ln(total_after / total_before)
-    return lane_sum(change + law.log_inverse_c * outranked)
-
-
-@inline
-def _update_frontiers(course: Course, chain: Chain, block: int, old: float, new: float, floor: float) -> None:
-    owns, belows, totals = chain.steps[OWN], chain.steps[BELOW], chain.steps[TOTAL]
-    for index in range(course.run_starts[block], course.run_starts[block + 1]):
-        first_flag, first, length = course.runs[index, RUN_FLAGS], course.runs[index, RUN_STEP], course.runs[index, RUN_LENGTH]
-        for i in range(0, length, LANES):
-            counts, step = both(flagged(chain.flags, first_flag + i, SELECTING), first_lanes(length - i)), first + i
-            store_at(belows, step, _moved_below(load_at(belows, step), load_at(owns, step), counts, old, new, floor))
-            store_at(totals, step, load_at(totals, step) + where(counts, new - old, 0.0))
+                change, before, after, factors = change + ln(after / before), splat(1.0), splat(1.0), 0
+    return lane_sum(change + ln(after / before))
 
 
 @routine
@@ -122,13 +153,13 @@ def _rule_change(
     steps, new, change = chain.steps, chain.thresholds[threshold_row], 0.0
     sign = 1.0 if row == LOWEST else -1.0
     for index in range(course.run_starts[threshold_row], course.run_starts[threshold_row + 1]):
-        run = course.runs[index]
-        for i in range(0, run[RUN_LENGTH], LANES):
-            counts = both(flagged(chain.flags, run[RUN_FLAGS] + i, RELEASING), first_lanes(run[RUN_LENGTH] - i))
-            aside = sign * load_at(steps[row], run[RUN_STEP] + i) < min(sign * old, sign * new)
+        first, end, to_flag = _bounds(course, index)
+        for tile in range(first - first % LANES, end, LANES):
+            counts = _counting(chain, first, end, to_flag, tile, RELEASING)
+            aside = sign * load_at(steps[row], tile) < min(sign * old, sign * new)
             lanes = lane_bits(counts) & ~lane_bits(aside)
             while lanes:
-                step = run[RUN_STEP] + i + trailing_zeros(lanes)
+                step = tile + trailing_zeros(lanes)
                 lanes &= lanes - 1
                 value = new if sign * new <= sign * steps[row, step] else extreme(course, chain, step, row)
                 lowest, highest = (value, steps[HIGHEST, step]) if row == LOWEST else (steps[LOWEST, step], value)
@@ -141,25 +172,24 @@ def _rule_change(
 
 
 @routine
-def propose(prior: Prior, deviates: np.ndarray, proposals: np.ndarray, draws: np.ndarray) -> None:
-    """For each block: a new deviate, its pressure, and the least gain in annealed ln P that gets it accepted."""
-    for block in range(proposals.shape[1]):
-        for row in range(4):
+def propose(prior: Prior, deviates: np.ndarray, proposals: np.ndarray, draws: np.ndarray, beta: float) -> None:
+    """For each block: a new deviate, its pressure, and the gains in annealed ln P that its two tests ask for."""
+    for row in range(PROPOSAL_ROWS):
+        for block in range(proposals.shape[1]):
             proposals[row, block] = next_uniform(draws)
-    for block in range(0, proposals.shape[1], LANES):
-        now, uniform = load_at(deviates, block), load_at(proposals[0], block)
-        walks = load_at(proposals[1], block) < load_at(prior.walk_shares, block)
-        stride = (uniform - 0.5) * WALK
-        if prior.noisy:
-            walked = now + stride
-            log_prior_ratio = 0.5 * (now * now - walked * walked)
-        else:
-            walked = now * exp(stride)
-            log_prior_ratio = stride + now - walked
-        deviate = where(walks, walked, deviate_of(uniform, load_at(proposals[3], block), prior.noisy))
-        store_at(proposals[0], block, deviate)
-        store_at(proposals[1], block, load_at(prior.scale, block) * exp(prior.spread * deviate))
-        store_at(proposals[2], block, ln(load_at(proposals[2], block)) - where(walks, log_prior_ratio, 0.0))
+    for tile in range(proposals.shape[1] // LANES):
+        now, uniform = load(deviates, tile), load(proposals[_DEVIATE], tile)
+        guided = load(proposals[_PRESSURE], tile) < beta * prior.guided_share
+        centre, width = load(prior.centres, tile), load(prior.widths, tile)
+        drawn = centre + width * ln(uniform / (1.0 - uniform))
+        tail = exp(0.0 - maximum(now - centre, centre - now) / width)
+        odds = 0.5 * (now * now - drawn * drawn) if prior.noisy else where(drawn > 0.0, now - drawn, -np.inf)
+        odds += ln(tail / ((1.0 + tail) * (1.0 + tail) * uniform * (1.0 - uniform)))
+        deviate = where(guided, drawn, deviate_of(uniform, load(proposals[_ANGLE], tile), prior.noisy))
+        store(proposals[_DEVIATE], tile, deviate)
+        store(proposals[_PRESSURE], tile, load(prior.scale, tile) * exp(prior.spread * deviate))
+        store(proposals[_FIRST_BAR], tile, ln(load(proposals[_FIRST_BAR], tile)) - where(guided, odds, 0.0))
+        store(proposals[_SECOND_BAR], tile, ln(load(proposals[_SECOND_BAR], tile)))
 
 
 @routine
@@ -170,33 +200,45 @@ def move_pressures(
     chain: Chain,
     deviates: np.ndarray,
     proposals: np.ndarray,
-    pending: np.ndarray,
+    room: Room,
     beta: float,
 ) -> None:
     """Try each block's proposal in turn."""
-    steps, blocks = chain.steps, len(course.invasion_starts) - 1
+    steps, blocks, pending = chain.steps, len(course.invasion_starts) - 1, room.pending
     for block in range(blocks):
-        old, new = chain.thresholds[block], proposals[1, block] + prior.water[block]
-        change, own_steps = _frontier_change(course, law, chain, block, old, new, prior.floor), 0
+        if proposals[_VISIT, block] > prior.visits[block] or proposals[_FIRST_BAR, block] == np.inf:
+            continue
+        old, new = chain.thresholds[block], proposals[_PRESSURE, block] + prior.water[block]
+        (change, tiles), own_steps = _rank_change(course, law, chain, block, old, new, prior.floor, room), 0
         for i in range(course.invasion_starts[block], course.invasion_starts[block + 1]):
             step = chain.event_steps[course.invasions[i]]
             if chain.path[step, OPTION] != NONE:
-                others, below = sums(course, chain, step, new)
+                others, below = steps[TOTAL, step] - old, sum_below(course, chain, step, new)
                 change += log_selection(law, new, below, others + new, steps[PLACE, step])
-                change -= log_selection(law, old, steps[BELOW, step], steps[TOTAL, step], steps[PLACE, step])
+                change -= log_selection(law, old, steps[BELOW, step], others + old, steps[PLACE, step])
                 pending[own_steps, _STEP], pending[own_steps, _VALUE], pending[own_steps, _TERM] = step, below, others
                 own_steps += 1
         count, old_terminal = own_steps, chain.thresholds[blocks + block]
         if course.reinvasion:
             set_threshold(course, chain, block, new)
-            set_threshold(course, chain, blocks + block, prior.alpha * proposals[1, block] + prior.water[block])
+            set_threshold(course, chain, blocks + block, prior.alpha * proposals[_PRESSURE, block] + prior.water[block])
             for threshold_row, row, was in (block, whole(LOWEST), old), (blocks + block, whole(HIGHEST), old_terminal):
                 gain, count = _rule_change(course, chain, threshold_row, row, was, pending, count)
                 change += gain
-        if beta * change > proposals[2, block]:
-            deviates[block] = proposals[0, block]
+        accepted = beta * change > proposals[_FIRST_BAR, block]
+        # The totals seldom decide, so they are a second test (delayed acceptance) that few proposals need.
+        if (
+            accepted
+            and -beta * law.inverse_c * _shift_totals(course, chain, block, new - old) < proposals[_SECOND_BAR, block]
+        ):
+            _shift_totals(course, chain, block, old - new)
+            accepted = False
+        if accepted:
+            deviates[block] = proposals[_DEVIATE, block]
             set_threshold(course, chain, block, new)
-            _update_frontiers(course, chain, block, old, new, prior.floor)
+            for i in range(tiles):
+                tile = room.tiles[unsigned(i), 0]
+                store(steps[BELOW], tile, load(steps[BELOW], tile) + load(room.sums, i))
             for i in range(count):
                 step = int(pending[i, _STEP])
                 if i < own_steps:

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.jit import inline, routine
-from hpcmfp.numerics.lanes import LANES, Lanes, both, first_lanes, lane_min, lane_sum, load_at, splat, where
+from hpcmfp.numerics.jit import inline, routine, unsigned
+from hpcmfp.numerics.lanes import LANES, Lanes, both, lane_min, lane_sum, lanes_between, load_at, splat, where
 from hpcmfp.numerics.vector_math import ln, minimum
 from hpcmfp.percolation.chain.course import END_RUN, ENTRY, FIRST_RUN, FLAGS, POSITION, SINGLES, SLOTS, STEP, Course
-from hpcmfp.percolation.span_sums import part_below
 
 SELECTING, RELEASING = 1, 2  # flags: the entry counts when the step invades, and when it may lose a block
 
@@ -47,31 +46,31 @@ class Chain(NamedTuple):
     event_steps: np.ndarray  # the step of each event; NONE for a loss that no step makes
 
 
-@routine
-def sums(course: Course, chain: Chain, step: int, limit: float) -> tuple[float, float]:
-    """Over the step's frontier, less its invaded block: the total, and the sum below the limit."""
-    gap = course.gaps[course.step_gaps[step]]
-    total = below = splat(0.0)
-    single_total = single_below = 0.0
-    for index in range(gap[ENTRY], gap[ENTRY] + gap[SINGLES] + gap[SLOTS]):
-        entry = course.entries[index]
-        if not chain.flags[entry[FLAGS] + step - gap[STEP]] & SELECTING:
-            continue
-        if index < gap[ENTRY] + gap[SINGLES]:
-            value = chain.run_values[entry[FIRST_RUN]]
-            single_total += value
-            single_below += value if value < limit else 0.0
-            continue
-        for run in range(entry[FIRST_RUN], entry[END_RUN], LANES):
-            values = where(_members(course, entry, run), load_at(chain.run_values, run), 0.0)
-            total += values
-            below = part_below(values, splat(limit), below)
-    return lane_sum(total) + single_total, lane_sum(below) + single_below
+@inline
+def _members(course: Course, entry: np.ndarray, run: int) -> Lanes:
+    """Which of the LANES runs from this place on belong to the entry."""
+    lasting = load_at(course.run_stops, run) > entry[POSITION]
+    return lasting if run + LANES <= entry[END_RUN] else both(lasting, lanes_between(0, entry[END_RUN] - run))
 
 
 @inline
-def _members(course: Course, entry: np.ndarray, run: int) -> Lanes:
-    return both(load_at(course.run_stops, run) > entry[POSITION], first_lanes(entry[END_RUN] - run))
+def sum_below(course: Course, chain: Chain, step: int, limit: float) -> float:
+    """The sum of the thresholds under the limit on the step's frontier, less its invaded block."""
+    gap, below, singles = course.gaps[course.step_gaps[step]], splat(0.0), 0.0
+    for index in range(gap[ENTRY], gap[ENTRY] + gap[SINGLES]):
+        entry = course.entries[unsigned(index)]
+        value, flag = (
+            chain.run_values[unsigned(entry[FIRST_RUN])],
+            chain.flags[unsigned(entry[FLAGS] + step - gap[STEP])],
+        )
+        singles += value * ((value < limit) & flag & SELECTING)
+    for index in range(gap[ENTRY] + gap[SINGLES], gap[ENTRY] + gap[SINGLES] + gap[SLOTS]):
+        entry = course.entries[index]
+        if chain.flags[entry[FLAGS] + step - gap[STEP]] & SELECTING:
+            for run in range(entry[FIRST_RUN], entry[END_RUN], LANES):
+                values = load_at(chain.run_values, run)
+                below = where(both(_members(course, entry, run), values < limit), below + values, below)
+    return lane_sum(below) + singles
 
 
 @routine
@@ -86,7 +85,9 @@ def extreme(course: Course, chain: Chain, step: int, row: int) -> float:
         entry = course.entries[index]
         if chain.flags[entry[FLAGS] + step - gap[STEP]] & RELEASING:
             for run in range(entry[FIRST_RUN], entry[END_RUN], LANES):
-                least = where(_members(course, entry, run), minimum(least, sign * load_at(chain.run_values, run)), least)
+                least = where(
+                    _members(course, entry, run), minimum(least, sign * load_at(chain.run_values, run)), least
+                )
     return sign * lane_min(least)
 
 
@@ -114,5 +115,5 @@ def log_ratio(law: Law, steps: np.ndarray, count: int) -> float:
         term = where(below > 0.0, law.log_inverse_c + ln(own / reach), 0.0)
         term += law.inverse_c * ln(reach / load_at(steps[TOTAL], step)) + load_at(steps[RULE_TERM], step)
         term += load_at(steps[CONSTANT], step) - load_at(steps[LOG_PROPOSAL], step)
-        total += where(first_lanes(count - step), term, 0.0)
+        total += where(lanes_between(0, count - step), term, 0.0)
     return lane_sum(total)

@@ -1,0 +1,153 @@
+"""The default estimator: ever longer rounds of annealed chains, until the tolerance is met or the budget is spent."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from hpcmfp.batch.checkpoint import Checkpoint
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.errors import InputError
+from hpcmfp.evidence import annealing
+from hpcmfp.evidence.annealing import FIRST_SWEEPS, STAGES, Annealer, Outcome, Trace
+from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
+from hpcmfp.studies import plain
+from hpcmfp.studies.problem import EvidenceProblem
+from hpcmfp.studies.summary import Finding
+
+_TASK_WORK = 3e6  # shorter chains share a task
+
+
+def _chains(problem: EvidenceProblem, annealer: Annealer) -> int:
+    together = annealer.chains_together
+    return math.ceil((problem.estimator.chains or annealer.chains) / together) * together
+
+
+def _uncertain_models(problem: EvidenceProblem) -> list[int]:
+    return [model for model in range(len(problem.labels)) if not problem.is_exact(model)]
+
+
+def prepare(problem: EvidenceProblem) -> None:
+    """Fill in the default tolerance, and refuse what cannot be annealed."""
+    estimator = problem.estimator
+    # Between repeats of an experiment, a log Bayes factor itself varies by about the root of the count of events.
+    estimator.tolerance = estimator.tolerance or round(max(0.1 * math.sqrt(problem.events.sum()), 0.5), 1)
+    for annealer in map(problem.annealer, _uncertain_models(problem)):
+        least = FIRST_SWEEPS * annealer.sweep_work * _chains(problem, annealer)
+        if least > estimator.budget:
+            raise InputError(f"The shortest chains take {least:.2g} moves. Raise estimator.budget well above that.")
+
+
+def _run(
+    annealer: Annealer, keys: np.ndarray, schedule: np.ndarray, sweeps: int, rows: range, checkpoint: Checkpoint
+) -> dict[str, np.ndarray]:
+    """Rows of one round. Only a task of one long chain, or one vector of them, needs the checkpoint."""
+    parts = np.split(keys[rows.start : rows.stop], len(rows) // annealer.chains_together)
+    resume = (checkpoint.load(), checkpoint.offer) if len(parts) == 1 else ()
+    results = [annealing.run_chains(annealer, part, schedule, sweeps, *resume) for part in parts]
+    return {name: np.concatenate([result[name] for result in results]) for name in results[0] if results[0][name].size}
+
+
+@dataclass
+class _Ladder:
+    """One model's rounds so far."""
+
+    problem: EvidenceProblem
+    model: int
+    annealer: Annealer
+    tolerance: float
+    schedule: np.ndarray = field(default_factory=annealing.first_schedule)
+    latest: Outcome | None = None
+    estimate: Estimate = Estimate(-math.inf, None, False, 0.0)  # noqa: RUF009
+    spent: float = 0.0
+
+    @property
+    def chains(self) -> int:
+        return _chains(self.problem, self.annealer)
+
+    def _group(self, sweeps: object) -> str:
+        return f"model{self.model}_sweeps{sweeps}"
+
+    def next_sweeps(self, store: Store) -> int | None:
+        """A round that the store has begun always comes first, whatever tolerance or budget it was begun under."""
+        done, prefix = self.latest.sweeps if self.latest else 0, self._group("")
+        begun = [int(group.removeprefix(prefix)) for group in store.attributes["rounds"] if group.startswith(prefix)]
+        if later := [sweeps for sweeps in begun if sweeps > done]:
+            return min(later)
+        sweeps = annealing.next_sweeps(done, self.estimate.uncertainty, self.tolerance) if done else FIRST_SWEEPS
+        affordable = self.spent + sweeps * self.chains * self.annealer.sweep_work <= self.problem.estimator.budget
+        return sweeps if affordable and not self.estimate.converged else None
+
+    def round(self, sweeps: int) -> Round:
+        annealer, gaps = self.annealer, len(self.problem.frames)
+        seed_key = stream_key(self.problem.identity["seed"], Stream.CHAINS)
+        keys = member_keys(member_keys(seed_key, np.array([sweeps]))[0], np.arange(self.chains))
+        outputs = {
+            "log_weight": Output(("chain",), (), "ln of an unbiased estimate of the evidence"),
+            "gains": Output(("chain", "stage"), (STAGES,), "ln weight gained in each stage of the schedule"),
+            "trace": Output(("chain", "score", "gap"), (2, gaps), "ln P and strays of each gap, at the last state"),
+        }
+        if annealer.posterior_size:
+            shape = 2, annealer.posterior_size
+            outputs["moments"] = Output(("chain", "power", "value"), shape, "posterior means of values and squares")
+        sharing = max(int(_TASK_WORK / (sweeps * annealer.sweep_work * annealer.chains_together)), 1)
+        chunk_rows = min(sharing * annealer.chains_together, self.chains)
+        return Round(
+            self._group(sweeps), self.chains, chunk_rows, outputs, partial(_run, annealer, keys, self.schedule, sweeps)
+        )
+
+    def learn(self, store: Store, work: Round, sweeps: int) -> None:
+        arrays = {name: np.asarray(store.array(work.group, name)[:]) for name in work.outputs}
+        outcome = Outcome(sweeps, **{"moments": np.empty(0)} | arrays)
+        self.estimate = annealing.judge(outcome, self.latest, self.tolerance)
+        self.latest, self.spent = outcome, self.spent + sweeps * self.chains * self.annealer.sweep_work
+        self.schedule = annealing.next_schedule(self.schedule, outcome.gains)
+        if outcome.alive and self.annealer.posterior_size:
+            self.annealer = self.annealer.guided_by(*outcome.posterior())
+
+    def finding(self) -> Finding:
+        assert self.latest is not None
+        effort = {"chains": self.chains, "sweeps": self.latest.sweeps, "moves": round(self.spent)}
+        posterior = self.latest.posterior() if self.latest.alive and self.annealer.posterior_size else None
+        return Finding(self.estimate, self.latest.mean_trace(), effort, posterior)
+
+
+def _without_annealing(problem: EvidenceProblem, engine: Engine, tolerance: float) -> dict[int, Finding]:
+    """The models that are exact, or for which a plain mean meets the tolerance."""
+    if not problem.plain_may_suffice:
+        exact = [model for model in range(len(problem.labels)) if problem.is_exact(model)]
+        traces = {model: Trace(*(values[0] for values in problem.trace(model, np.arange(1)))) for model in exact}
+        totals = {model: np.nansum(trace.log_probability) for model, trace in traces.items()}
+        return {model: Finding(Estimate.exact(float(totals[model])), traces[model], {}) for model in exact}
+    estimates, sums = plain.estimates(problem, engine, problem.usual_members)
+    settled = [
+        model for model, found in enumerate(estimates) if found.converged and (found.uncertainty or 0) <= tolerance
+    ]
+    pairs = zip(settled, plain.traces(problem, engine, sums, settled), strict=True)
+    return {model: Finding(estimates[model], trace, {"members": problem.usual_members}) for model, trace in pairs}
+
+
+def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
+    tolerance = problem.estimator.tolerance
+    assert tolerance is not None
+    findings, begun = _without_annealing(problem, engine, tolerance), engine.store.attributes["rounds"]
+    ladders = [
+        _Ladder(problem, model, problem.annealer(model), tolerance)
+        for model in _uncertain_models(problem)
+        if model not in findings or f"model{model}_sweeps{FIRST_SWEEPS}" in begun
+    ]
+    for number in range(1, 100):
+        # The longest first, so that no worker is left with one at the end.
+        climbing = [(ladder, sweeps) for ladder in ladders if (sweeps := ladder.next_sweeps(engine.store))]
+        climbing.sort(key=lambda pair: -pair[1] * pair[0].annealer.sweep_work)
+        if not climbing:
+            break
+        rounds = [ladder.round(sweeps) for ladder, sweeps in climbing]
+        engine.fill(f"annealing round {number}", rounds)
+        for (ladder, sweeps), work in zip(climbing, rounds, strict=True):
+            ladder.learn(engine.store, work, sweeps)
+    findings |= {ladder.model: ladder.finding() for ladder in ladders}
+    return [findings[model] for model in range(len(problem.labels))]

@@ -129,12 +129,12 @@ def run_chains(
     saved: State | None = None,
     save: Callable[[State], None] = lambda state: None,
 ) -> dict[str, np.ndarray]:
-    """Anneal, then stay at the posterior for an eighth as long to learn about it.
+    """Anneal, then stay at the posterior for a sixteenth as long to learn about it.
 
     `save` is offered the state about once a second. Going on from a `saved` one gives the same bits.
     """
     length = int(np.clip(_WORK_IN_A_CALL / (annealer.sweep_work * annealer.chains_together), *_SWEEPS_IN_A_CALL))
-    spacing = max(sweeps // (8 * _POSTERIOR_DRAWS), 1)
+    spacing = max(sweeps // (16 * _POSTERIOR_DRAWS), 1)
     draws = range(sweeps + spacing, sweeps + spacing * _POSTERIOR_DRAWS + 1, spacing) if annealer.posterior_size else ()
     last = max(draws, default=sweeps)
     state = saved or _start(annealer, keys, sweeps)

@@ -39,7 +39,7 @@ class MarkovAnnealer:
     def _uniforms(self, state: State, count: int) -> np.ndarray:
         """As (count, chain)."""
         state["calls"] = state["calls"] + np.uint64(1)
-        return uniform_table(state["calls"][()], state["keys"].view(np.int64), count).T
+        return uniform_table(np.uint64(state["calls"].item()), state["keys"].view(np.int64), count).T
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
         state = {"keys": keys, "calls": np.array(0, np.uint64)}

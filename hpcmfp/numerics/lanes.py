@@ -161,6 +161,16 @@ def lane_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def mask_of(_: Any, bits: Any) -> Any:
+    """mask_of(bits): the inverse of `lane_bits`, from the lowest bits."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.trunc(values[0], ir.IntType(LANES)), _FLAGS)
+
+    return _mask(types.int64), lower
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     """splat(scalar): that value in every lane."""
     return _lanes(value), _lowering(lambda builder, vector: vector)

@@ -33,8 +33,8 @@ def _uncertain_models(problem: EvidenceProblem) -> list[int]:
 def prepare(problem: EvidenceProblem) -> None:
     """Fill in the default tolerance, and refuse what cannot be annealed."""
     estimator = problem.estimator
-    # Between repeats of an experiment, a log Bayes factor itself varies by about the root of the count of events.
-    estimator.tolerance = estimator.tolerance or round(max(0.1 * math.sqrt(problem.events.sum()), 0.5), 1)
+    # Chance alone moves a sum over events by the order of the root of their count. This is a ninth of that.
+    estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum() / 75), 0.5), 1)
     for annealer in map(problem.annealer, _uncertain_models(problem)):
         least = FIRST_SWEEPS * annealer.sweep_work * _chains(problem, annealer)
         if least > estimator.budget:

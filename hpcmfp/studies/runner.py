@@ -55,11 +55,11 @@ def run(
     estimator = problem.estimator
     if estimator.method == "plain":
         estimator.members = estimator.members or problem.usual_members
-        method, fixed_effort = plain.estimate, {"members": estimator.members}
+        method, fixed_effort = plain.estimate, "members"
     else:  # its tolerance and budget may change from run to run
         annealed.prepare(problem)
-        method, fixed_effort = annealed.estimate, {"chains": estimator.chains}
-    chosen = problem.identity.get("estimator", {}) | {"method": estimator.method} | fixed_effort
+        method, fixed_effort = annealed.estimate, "chains"
+    chosen = problem.identity.get("estimator", {}) | estimator.model_dump(include={"method", fixed_effort})
     identity, resolved = (
         problem.identity | {"estimator": chosen},
         problem.config | {"estimator": estimator.model_dump()},

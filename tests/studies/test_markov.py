@@ -39,7 +39,7 @@ def test_reaction_counts_match_quadrature():
     assert "differs from the example's" in refusal("example", "reactions", "--out", "here")
 
 
-@pytest.mark.parametrize("method", ["plain"])
+@pytest.mark.parametrize("method", ["plain", "annealed"])
 def test_a_python_model_matches_its_closed_form(method):
     states = np.cumsum(np.random.default_rng(0).random(500) < 0.3) % 2
     switches = np.count_nonzero(np.diff(states))

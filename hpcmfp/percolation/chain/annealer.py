@@ -61,7 +61,7 @@ def _sweep(
     """
     steps, gains = len(chain.path), np.empty(len(betas) - 1)
     proposals, uniforms = np.empty((PROPOSAL_ROWS, len(deviates))), np.empty(2 * LANES)
-    room = Room(np.empty((steps + 1, 2), np.int64), np.empty((steps, LANES)), np.empty((2 * steps, 4)))
+    room = Room(np.empty(steps + 1, np.int64), np.empty((steps, LANES)), np.empty((2 * steps, 4)))
     for sweep in range(len(gains)):
         beta = betas[sweep + 1]
         gains[sweep] = (beta - betas[sweep]) * log_ratio(law, chain.steps, steps)
@@ -173,7 +173,7 @@ class PercolationAnnealer:
         run_values[course.runs[:, columns.RUN_PLACE]] = values.repeat(np.diff(course.run_starts))
         steps = aligned_empty(STEP_ROWS, len(state["places"]))
         steps[:] = 1
-        steps[PLACE] = state["places"]
+        steps[BELOW], steps[PLACE] = 0, state["places"]  # the padding looks like strays, which no move changes
         flags, event_steps = np.zeros(course.flag_count + LANES, np.uint8), np.empty(len(course.event_rows), np.int64)
         chain = Chain(state["path"], steps, values, run_values, flags, event_steps)
 

@@ -81,6 +81,16 @@ def _event_rows(gap: LinkedGap) -> np.ndarray:
     return np.concatenate([gap.input_rows[: graph.invasions], gap.input_rows[old : old + graph.losses]])
 
 
+def _may_count(graph: GapGraph, entries: int) -> np.ndarray:
+    """Which entries a step can flag. For a lone invasion without re-invasion, just the rest of the source's frontier."""
+    if graph.invasions > 1 or graph.reinvasion:
+        return np.ones(entries, bool)
+    counts = np.arange(entries) >= graph.singles
+    counts[graph.cells[graph.cell_starts[1] : graph.cell_starts[2]]] = True
+    counts[0] = False
+    return counts
+
+
 def lay_out(plan: Plan) -> Course:
     graphs, rows = [gap.graph for gap in plan.gaps], plan.rows
     by_gap = [_entry_rows(gap) for gap in plan.gaps]
@@ -120,9 +130,16 @@ def lay_out(plan: Plan) -> Course:
 
     event_rows = np.concatenate([_event_rows(gap) for gap in plan.gaps])
     blocks = len(plan.blocks)
+    live = np.concatenate([_may_count(g, len(rows)) for g, rows in zip(graphs, by_gap, strict=True)])
+    live = live[np.argsort(positions)][starts]
+    runs, run_rows = runs[live], run_rows[live]
     return Course(
         gaps,
-        *(np.concatenate([graph[field] for graph in graphs]) for field in range(4, 9)),  # type: ignore[misc]
+        np.concatenate([graph.link_starts for graph in graphs]),
+        np.concatenate([graph.links for graph in graphs]),
+        np.concatenate([graph.cell_starts for graph in graphs]),
+        np.concatenate([graph.cells for graph in graphs]),
+        np.concatenate([graph.old_counts for graph in graphs]),
         entries,
         np.pad(stops.astype(float), (0, LANES)),
         runs[np.argsort(run_rows, kind="stable")],

@@ -286,7 +286,7 @@ def rearrange(course: Course, law: Law, chain: Chain, scratch: Scratch, gap: int
             return
 
     before = _log_odds(law, chain.steps, first, last + 1, beta, mode)
-    _copy(course, chain, scratch, first, last + 1, np.bool_(False))
+    _copy(course, chain, scratch, first, last + 1, back=False)
     if kind == _TOGGLE_LOSS:
         path[first, LOST] = NONE if path[first, LOST] == lost else lost
     elif kind == _TOGGLE_STRAY:
@@ -303,4 +303,4 @@ def rearrange(course: Course, law: Law, chain: Chain, scratch: Scratch, gap: int
     ):
         _index_events(course, chain, first, last + 1)
     else:
-        _copy(course, chain, scratch, first, last + 1, np.bool_(True))
+        _copy(course, chain, scratch, first, last + 1, back=True)

@@ -17,6 +17,7 @@ from hpcmfp.numerics.lanes import (
     lanes_between,
     load,
     load_at,
+    mask_of,
     splat,
     store,
     store_at,
@@ -70,7 +71,7 @@ class Prior(NamedTuple):
 class Room(NamedTuple):
     """For the changes that a proposal would make."""
 
-    tiles: np.ndarray  # the tile, and the run
+    tiles: np.ndarray  # a tile's number, then a bit for each of its steps that changes
     sums: np.ndarray
     pending: np.ndarray
 
@@ -109,14 +110,15 @@ def _rank_change(
     for index in range(course.run_starts[block], course.run_starts[block + 1]):
         first, end, to_flag = _bounds(course, index)
         for tile in range(first // LANES, (end + LANES - 1) // LANES):
-            tiles[unsigned(count), 0], tiles[unsigned(count), 1] = tile, index
-            count += lane_bits(load(owns, tile) > least) != 0
+            counts = _counting(chain, first, end, to_flag, tile * LANES, SELECTING)
+            lanes = lane_bits(both(counts, load(owns, tile) > least))
+            tiles[unsigned(count)] = tile << LANES | lanes
+            count += lanes != 0
     change, outranked = splat(0.0), splat(0.0)
     for start in range(0, count, _FACTORS_IN_A_PRODUCT):
         before = after = splat(1.0)
         for i in range(start, min(start + _FACTORS_IN_A_PRODUCT, count)):
-            tile, (first, end, to_flag) = tiles[unsigned(i), 0], _bounds(course, tiles[unsigned(i), 1])
-            counts = _counting(chain, first, end, to_flag, tile * LANES, SELECTING)
+            tile, counts = tiles[unsigned(i)] >> LANES, mask_of(tiles[unsigned(i)])
             own, below, place = load(owns, tile), load(belows, tile), load(places, tile)
             moved = where(both(counts, own > old), below - old, below)
             moved = where(both(counts, own > new), moved + new, moved)
@@ -237,7 +239,7 @@ def move_pressures(
             deviates[block] = proposals[_DEVIATE, block]
             set_threshold(course, chain, block, new)
             for i in range(tiles):
-                tile = room.tiles[unsigned(i), 0]
+                tile = room.tiles[unsigned(i)] >> LANES
                 store(steps[BELOW], tile, load(steps[BELOW], tile) + load(room.sums, i))
             for i in range(count):
                 step = int(pending[i, _STEP])

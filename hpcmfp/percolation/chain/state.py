@@ -49,14 +49,19 @@ class Chain(NamedTuple):
 @inline
 def _members(course: Course, entry: np.ndarray, run: int) -> Lanes:
     """Which of the LANES runs from this place on belong to the entry."""
-    lasting = load_at(course.run_stops, run) > entry[POSITION]
-    return lasting if run + LANES <= entry[END_RUN] else both(lasting, lanes_between(0, entry[END_RUN] - run))
+    return both(load_at(course.run_stops, run) > entry[POSITION], lanes_between(0, entry[END_RUN] - run))
+
+
+@inline
+def _add_below(chain: Chain, run: int, members: Lanes, limit: float, running: Lanes) -> Lanes:
+    values = load_at(chain.run_values, run)
+    return where(both(members, values < limit), running + values, running)
 
 
 @inline
 def sum_below(course: Course, chain: Chain, step: int, limit: float) -> float:
     """The sum of the thresholds under the limit on the step's frontier, less its invaded block."""
-    gap, below, singles = course.gaps[course.step_gaps[step]], splat(0.0), 0.0
+    gap, below, other, singles = course.gaps[course.step_gaps[step]], splat(0.0), splat(0.0), 0.0
     for index in range(gap[ENTRY], gap[ENTRY] + gap[SINGLES]):
         entry = course.entries[unsigned(index)]
         value, flag = (
@@ -67,10 +72,14 @@ def sum_below(course: Course, chain: Chain, step: int, limit: float) -> float:
     for index in range(gap[ENTRY] + gap[SINGLES], gap[ENTRY] + gap[SINGLES] + gap[SLOTS]):
         entry = course.entries[index]
         if chain.flags[entry[FLAGS] + step - gap[STEP]] & SELECTING:
-            for run in range(entry[FIRST_RUN], entry[END_RUN], LANES):
-                values = load_at(chain.run_values, run)
-                below = where(both(_members(course, entry, run), values < limit), below + values, below)
-    return lane_sum(below) + singles
+            run, end, position = entry[FIRST_RUN], entry[END_RUN], splat(entry[POSITION])
+            while run + 2 * LANES <= end:  # two sums at a time, as each addition waits for the one before
+                below = _add_below(chain, run, load_at(course.run_stops, run) > position, limit, below)
+                other = _add_below(chain, run + LANES, load_at(course.run_stops, run + LANES) > position, limit, other)
+                run += 2 * LANES
+            while run < end:
+                below, run = _add_below(chain, run, _members(course, entry, run), limit, below), run + LANES
+    return lane_sum(below + other) + singles
 
 
 @routine

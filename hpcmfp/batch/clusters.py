@@ -1,9 +1,11 @@
 """Start Dask clusters that only their owner can use."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from dask.system import CPU_COUNT
@@ -28,13 +30,25 @@ def connect(start: Callable[[], Any]) -> Iterator[Connection]:
         yield Connection(client, f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status")
 
 
-def local_cluster(workers: int | None, holds_gil: bool) -> Any:
+@contextmanager
+def _main_script_hidden() -> Iterator[None]:
+    """A new process would run the user's script again. It need not: functions from there are sent by value."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
+def local_cluster(workers: int | None, holds_gil: bool) -> AbstractContextManager[Connection]:
     """Threads for kernels that release the GIL, as they start at once and share one plan; else processes."""
-    workers = workers or CPU_COUNT
-    return connect(
-        lambda: LocalCluster(
-            n_workers=workers if holds_gil else 1,
-            threads_per_worker=1 if holds_gil else workers,
+    cores = workers or CPU_COUNT
+
+    @_main_script_hidden()
+    def start() -> LocalCluster:
+        return LocalCluster(
+            n_workers=cores if holds_gil else 1,
+            threads_per_worker=1 if holds_gil else cores,
             processes=holds_gil,
             host=LOOPBACK,
             protocol="tls://",
@@ -44,4 +58,5 @@ def local_cluster(workers: int | None, holds_gil: bool) -> Any:
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )
-    )
+
+    return connect(start)

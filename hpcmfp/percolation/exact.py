@@ -7,17 +7,8 @@ import numpy as np
 from hpcmfp.numerics.jit import kernel, whole
 from hpcmfp.numerics.lanes import LANES, load, store
 from hpcmfp.percolation.gap_graph import GapGraph
-from hpcmfp.percolation.moves import (
-    CHILDREN,
-    CODE_LENGTH,
-    adopt,
-    layer_count,
-    list_moves,
-    longest_code,
-    most_moves,
-    new_search,
-    restart,
-)
+from hpcmfp.percolation.moves import layer_count, list_moves, longest_code, most_moves
+from hpcmfp.percolation.search import CHILDREN, CODE_LENGTH, adopt, new_search, restart
 from hpcmfp.percolation.step import advance, normalise
 
 

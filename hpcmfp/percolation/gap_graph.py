@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.jit import kernel, routine
+from hpcmfp.numerics.jit import inline, kernel, routine
 from hpcmfp.percolation.lattice import GAS, WATER
 
 UNSEEN, _LISTED = -1, -2
@@ -31,6 +31,11 @@ class GapGraph(NamedTuple):
     reinvasion: bool
     strays: bool
     mobility: bool
+
+
+@inline
+def holds_gas(graph: GapGraph, done: np.ndarray, node: int) -> bool:
+    return node >= len(done) or (done[node] == 1) == (node < graph.invasions)
 
 
 @routine

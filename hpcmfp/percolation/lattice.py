@@ -9,7 +9,7 @@ from hpcmfp.errors import InputError
 
 WATER, GAS, SOLID = 0, 1, 2
 
-MAX_BLOCKS = 2**27
+MAX_BLOCKS = 2**26
 
 Source = str | Sequence[int] | Sequence[Sequence[int]]
 

@@ -1,8 +1,6 @@
 """List the moves that lead on from a state of a gap. Geometry only: no field or probability appears here.
 
-A *state* is the set of the gap's events that have happened. States come in *layers*: each step has an invasion
-layer and, with re-invasion, a loss layer. Between the two a state also has an *anchor*, a node of the cluster that
-may now lose a block. Moves are written as records of integers, which `step.advance` evaluates:
+Moves are written as records of integers, which `step.advance` evaluates:
 
     header | rows of slots | rows of singles | rows of old blocks | (operand, child state) for each move
 
@@ -10,45 +8,19 @@ Rows refer to the gap's *inputs*: T_e of each single; then for each slot its tot
 below each invasion; then the highest T_t of each lost block and part.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hpcmfp.numerics.counter_random import subkey
-from hpcmfp.numerics.jit import inline, kernel, routine, whole
-from hpcmfp.percolation.gap_graph import GapGraph
+from hpcmfp.numerics.jit import inline, routine, whole
+from hpcmfp.percolation.cut_vertices import bar_dead_ends
+from hpcmfp.percolation.gap_graph import GapGraph, holds_gas
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
+from hpcmfp.percolation.search import CODE_LENGTH, NOTHING, VISIT, Search, child_of
 
 # A move's operand is a position among the singles, an event, or the row of a lost block; or else NOTHING.
 SELECT, FLAT, RELEASE = range(3)
 OPERATION, STATE, SLOTS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
 ATTACHED = WEIGHT_ROW  # in a RELEASE record, whose DIVISOR is the cluster's count of old blocks
-NOTHING = -1
-
-CODE_LENGTH, CHILDREN, VISIT = range(3)
-PARENT, EVENT, ANCHOR, BUCKET = range(4)
-
-
-class Search(NamedTuple):
-    """One layer of states, their children, and scratch space."""
-
-    done: np.ndarray  # (layer parity, state, event)
-    keys: np.ndarray  # a hash of each state's events
-    anchors: np.ndarray
-    orderings: np.ndarray  # how many paths reach each state
-    children: np.ndarray  # (child, PARENT to BUCKET), by the first move that reached it
-    child_keys: np.ndarray
-    child_orderings: np.ndarray
-    buckets: np.ndarray  # a hash table of child + 1
-    counts: np.ndarray
-    cell_ranks: np.ndarray  # records list singles in this order
-    ranked_cells: np.ndarray
-    cell_bits: np.ndarray
-    node_visits: np.ndarray
-    members: np.ndarray
-    walk: np.ndarray
-    can_go: np.ndarray
 
 
 @inline
@@ -68,73 +40,6 @@ def longest_code(graph: GapGraph) -> int:
     return (HEADER + 3) * (len(graph.old_counts) + 1) + 3 * len(graph.cells)
 
 
-@kernel
-def new_search(nodes: int, cells: int, events: int, states: int, children: int) -> Search:
-    """Room for graphs of up to that many nodes, singles and events."""
-    buckets = 2
-    while buckets < 2 * children:
-        buckets *= 2
-    search = Search(
-        np.empty((2, states, events), np.uint8),
-        np.empty(states, np.uint64),
-        np.empty(states, np.int32),
-        np.empty(states),
-        np.empty((children, 4), np.int32),
-        np.empty(children, np.uint64),
-        np.empty(children),
-        np.zeros(buckets, np.int32),
-        np.zeros(3, np.int64),
-        np.empty(cells, np.int32),
-        np.empty(cells, np.int32),
-        np.zeros(cells // 64 + 1, np.int64),
-        np.zeros(nodes, np.int64),
-        np.empty(nodes, np.int32),
-        np.empty((nodes, 7), np.int32),
-        np.empty(nodes, np.int32),
-    )
-    for cell in range(cells):
-        search.cell_ranks[cell] = search.ranked_cells[cell] = cell
-    return search
-
-
-@inline
-def forget_children(search: Search) -> None:
-    for child in range(search.counts[CHILDREN]):
-        search.buckets[search.children[child, BUCKET]] = 0
-    search.counts[CHILDREN] = 0
-
-
-@routine
-def restart(search: Search) -> None:
-    """Go back to the one state in which nothing has happened."""
-    forget_children(search)
-    for event in range(search.done.shape[2]):
-        search.done[0, 0, event] = 0
-    search.keys[0], search.anchors[0], search.orderings[0], search.counts[CODE_LENGTH] = 0, NOTHING, 1.0, 0
-
-
-@inline
-def anchor_key(anchor: int) -> np.uint64:
-    return subkey(np.uint64(1), anchor)
-
-
-@routine
-def adopt(search: Search, layer: int, chosen: np.ndarray, count: int) -> None:
-    """Make the children `chosen[:count]` the states of the next layer."""
-    before, after = search.done[layer & 1], search.done[~layer & 1]
-    for state in range(count):
-        child = chosen[state]
-        parent, event = search.children[child, PARENT], search.children[child, EVENT]
-        anchor = search.children[child, ANCHOR]
-        for other in range(after.shape[1]):
-            after[state, other] = before[parent, other]
-        if event != NOTHING:
-            after[state, event] = 1
-        search.keys[state], search.anchors[state] = search.child_keys[child] ^ anchor_key(anchor), anchor
-        search.orderings[state] = search.child_orderings[child]
-    forget_children(search)
-
-
 @inline
 def _put(search: Search, code: np.ndarray, value: int) -> None:
     code[search.counts[CODE_LENGTH]] = value
@@ -143,21 +48,7 @@ def _put(search: Search, code: np.ndarray, value: int) -> None:
 
 @inline
 def _add_move(search: Search, code: np.ndarray, record: int, operand: int, event: int, anchor: int) -> None:
-    state = code[record + STATE]
-    key = search.keys[state] ^ anchor_key(anchor)
-    if event != NOTHING:
-        key ^= subkey(np.uint64(0), event)
-    bucket = np.int64(key) & (len(search.buckets) - 1)
-    while search.buckets[bucket] and search.child_keys[search.buckets[bucket] - 1] != key:
-        bucket = (bucket + 1) & (len(search.buckets) - 1)
-    child = search.buckets[bucket] - 1
-    if child < 0:
-        child = search.counts[CHILDREN]
-        search.buckets[bucket] = search.counts[CHILDREN] = child + 1
-        search.child_keys[child], search.child_orderings[child] = key, 0.0
-        search.children[child, PARENT], search.children[child, EVENT] = state, event
-        search.children[child, ANCHOR], search.children[child, BUCKET] = anchor, bucket
-    search.child_orderings[child] += search.orderings[state]
+    child = child_of(search, code[record + STATE], event, anchor)
     code[record + MOVES] += 1
     _put(search, code, operand)
     _put(search, code, child)
@@ -197,11 +88,6 @@ def move_at(graph: GapGraph, code: np.ndarray, record: int, move: int) -> tuple[
     return event, whole(code[at + 1])
 
 
-@inline
-def _holds_gas(graph: GapGraph, done: np.ndarray, node: int) -> bool:
-    return node >= len(done) or (done[node] == 1) == (node < graph.invasions)
-
-
 @routine
 def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done: np.ndarray, root: int) -> int:
     """Write the frontier of the cluster that holds `root`, and list its nodes in `members`. Returns their count."""
@@ -212,7 +98,7 @@ def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done
         head += 1
         for link in range(graph.link_starts[node], graph.link_starts[node + 1]):
             other = graph.links[link]
-            if search.node_visits[other] != visit and _holds_gas(graph, done, other):
+            if search.node_visits[other] != visit and holds_gas(graph, done, other):
                 members[count], search.node_visits[other] = other, visit
                 count += 1
         for link in range(graph.cell_starts[node], graph.cell_starts[node + 1]):
@@ -242,7 +128,7 @@ def list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int
     source_open, mobile_clusters = False, graph.idle_clusters
     for turn in range(len(graph.old_counts) + 1 if graph.mobility else 1):
         root = turn - 1 if turn else source
-        if search.node_visits[root] == search.counts[VISIT] or not _holds_gas(graph, done, root):
+        if search.node_visits[root] == search.counts[VISIT] or not holds_gas(graph, done, root):
             continue
         record = _open_record(search, code, SELECT, state, MOBILE if turn else SOURCE, 1)
         _survey(graph, search, code, record, done, root)
@@ -269,49 +155,6 @@ def list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int
             code[record + DIVISOR] = mobile_clusters
         code[record + WEIGHT_ROW] += KIND_WEIGHTS + 3 * (source_open + 2 * (mobile_clusters > 0))
         record += record_length(code, record)
-
-
-@routine
-def _bar_dead_ends(graph: GapGraph, search: Search, done: np.ndarray, root: int) -> bool:
-    """Without strays, each piece of gas and future gas needs a step for each loss, and a way to take steps.
-
-    Clears `can_go` for the cut vertices (Hopcroft and Tarjan) whose loss would leave a piece without either.
-    Returns whether the root's piece can afford to lose nothing now.
-    """
-    entered, low, next_link, events, spare_steps, gas, spare_cut_off = 0, 1, 2, 3, 4, 5, 6
-    walk, stack = search.walk, search.members
-    for node in range(len(graph.old_counts)):
-        pending = np.int64(node < len(done) and not done[node])
-        walk[node, entered], walk[node, next_link], walk[node, spare_cut_off] = 0, graph.link_starts[node], 0
-        walk[node, events], walk[node, spare_steps] = pending, pending if node < graph.invasions else -pending
-        walk[node, gas] = graph.mobility and _holds_gas(graph, done, node)
-    stack[0], depth = root, 0
-    clock = walk[root, entered] = walk[root, low] = 1
-    while depth >= 0:
-        node = stack[depth]
-        if walk[node, next_link] < graph.link_starts[node + 1]:
-            other = graph.links[walk[node, next_link]]
-            walk[node, next_link] += 1
-            if walk[other, entered]:
-                walk[node, low] = min(walk[node, low], walk[other, entered])
-            elif other < graph.invasions or _holds_gas(graph, done, other):
-                clock, depth = clock + 1, depth + 1
-                stack[depth], walk[other, entered], walk[other, low] = other, clock, clock
-            continue
-        depth -= 1
-        if depth >= 0:
-            parent = stack[depth]
-            if walk[node, low] >= walk[parent, entered]:
-                walk[parent, spare_cut_off] += walk[node, spare_steps]
-                if walk[node, events] and (walk[node, spare_steps] < 0 or not walk[node, gas]):
-                    search.can_go[parent] = 0
-            walk[parent, low] = min(walk[parent, low], walk[node, low])
-            for column in events, spare_steps, gas:
-                walk[parent, column] += walk[node, column]
-    for node in range(graph.invasions, len(done)):
-        if walk[root, spare_steps] + 1 < walk[node, spare_cut_off]:
-            search.can_go[node] = 0
-    return walk[root, spare_steps] >= 0
 
 
 @inline
@@ -344,7 +187,7 @@ def list_losses(
     left = losses_left(graph, done)
     code[record + LOSSES_LEFT] = max(left, 1) if graph.strays else 1
     code[record + OLD_LEFT] = graph.old - graph.losses + left if graph.strays else 1
-    may_keep_all = graph.strays or left == 0 or _bar_dead_ends(graph, search, done, search.anchors[state])
+    may_keep_all = graph.strays or left == 0 or bar_dead_ends(graph, search, done, search.anchors[state])
     most_left = graph.losses if graph.strays else later_steps
     for at in range(rows, rows + code[record + OLD_ROWS]):
         if search.can_go[code[at] - offset] and left - 1 <= most_left:

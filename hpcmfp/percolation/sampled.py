@@ -19,7 +19,8 @@ from hpcmfp.numerics.thinning import thin
 from hpcmfp.numerics.vector_math import minimum
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import LAW_ROWS, LOSS_REFUND
-from hpcmfp.percolation.moves import (
+from hpcmfp.percolation.moves import layer_count, list_moves, longest_code, losses_left, most_moves
+from hpcmfp.percolation.search import (
     ANCHOR,
     CHILDREN,
     CODE_LENGTH,
@@ -28,11 +29,6 @@ from hpcmfp.percolation.moves import (
     PARENT,
     Search,
     adopt,
-    layer_count,
-    list_moves,
-    longest_code,
-    losses_left,
-    most_moves,
     new_search,
     restart,
 )

@@ -15,7 +15,6 @@ from hpcmfp.percolation.moves import (
     HEADER,
     LOSSES_LEFT,
     MOVES,
-    NOTHING,
     OLD_LEFT,
     OLD_ROWS,
     OPERATION,
@@ -27,6 +26,7 @@ from hpcmfp.percolation.moves import (
     WEIGHT_ROW,
     record_length,
 )
+from hpcmfp.percolation.search import NOTHING
 from hpcmfp.percolation.span_sums import part_below
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.progress import say
 from hpcmfp.batch.store import Output, Round, Store
 from hpcmfp.errors import InputError
 from hpcmfp.evidence import annealing
@@ -67,6 +68,10 @@ class _Ladder:
     @property
     def chains(self) -> int:
         return _chains(self.problem, self.annealer)
+
+    def __str__(self) -> str:
+        uncertainty = "?" if self.estimate.uncertainty is None else f"{self.estimate.uncertainty:.1f}"
+        return f"{self.problem.labels[self.model]['label']}: {self.estimate.log_evidence:.1f} +/- {uncertainty}"
 
     def _group(self, sweeps: object) -> str:
         return f"model{self.model}_sweeps{sweeps}"
@@ -149,5 +154,6 @@ def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
         engine.fill(f"annealing round {number}", rounds)
         for (ladder, sweeps), work in zip(climbing, rounds, strict=True):
             ladder.learn(engine.store, work, sweeps)
+            say(f"  {ladder}")
     findings |= {ladder.model: ladder.finding() for ladder in ladders}
     return [findings[model] for model in range(len(problem.labels))]

@@ -19,9 +19,9 @@ class EstimatorSection(Section):
     chunk_size: Count | None = None
 
     @model_validator(mode="after")
-    def _check_members(self) -> Self:
+    def _members_mean_plain(self) -> Self:
         if self.members is not None and "method" not in self.model_fields_set:
-            raise ValueError('members is a setting of method = "plain". Add that, or drop members to anneal')
+            self.method = "plain"
         return self
 
 

@@ -27,11 +27,11 @@ if __name__ == "__main__":
             usage = hpcmfp("run", config, "--out", store, "--workers", 1)
             theirs, result = 7000 * (before + literal_seconds(literal)) / 2, result_of(store)
         print(
-            f"{events} events: {usage}; literal {theirs:.0f} CPU s (from 6 fields); ratio {theirs / usage.cpu_seconds:.2f}"
+            f"{events} events: {usage}; literal {theirs:.0f} CPU s (extrapolated); x {theirs / usage.cpu_seconds:.2f}"
         )
         for model, reference in zip(result["models"], np.load(path)["log_evidence"], strict=True):
             print(
-                f"  {model['label']}: {model['log_evidence']:.1f} +/- {model['uncertainty']:.1f}, reference {reference}, "
-                f"converged {model['converged']}, {model['sweeps']:,} sweeps, {model['moves']:.2g} moves",
+                f"  {model['label']}: {model['log_evidence']:.1f} +/- {model['uncertainty']:.1f}, "
+                f"reference {reference}, converged {model['converged']}, {model['sweeps']:,} sweeps",
                 flush=True,
             )

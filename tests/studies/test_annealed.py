@@ -78,9 +78,9 @@ def test_a_model_that_cannot_follow_the_movie_loses_to_one_that_can():
     assert result["models"][0]["zero"]["cause"] and result["models"][1]["stray_events"] > 1
 
 
-def test_members_without_the_plain_method_is_refused():
-    write_study(estimator="members = 7000")
-    assert 'method = "plain"' in refusal(*RUN)
+def test_members_alone_choose_the_plain_method():
+    write_study(estimator="members = 16")
+    assert result_of("store")["method"] == "plain"
 
 
 def test_long_chains_resume_from_their_checkpoints_after_a_kill():

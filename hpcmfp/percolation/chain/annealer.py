@@ -29,10 +29,11 @@ from hpcmfp.percolation.chain.state import (
 from hpcmfp.percolation.fields import Fields, deviates_of, fixed_thresholds
 from hpcmfp.percolation.laws import law, log_stray_losses
 from hpcmfp.percolation.model import Model
-from hpcmfp.percolation.moves import HEADER, new_search
+from hpcmfp.percolation.moves import HEADER
 from hpcmfp.percolation.plan import Plan
 from hpcmfp.percolation.sampled import affordable
 from hpcmfp.percolation.score import Scorer
+from hpcmfp.percolation.search import new_search
 
 MAX_FLAGS = 2**27
 

@@ -82,7 +82,7 @@ def _event_rows(gap: LinkedGap) -> np.ndarray:
 
 
 def _may_count(graph: GapGraph, entries: int) -> np.ndarray:
-    """Which entries a step can flag. For a lone invasion without re-invasion, just the rest of the source's frontier."""
+    """Which entries a step can flag. For a lone invasion without re-invasion, only the source's frontier."""
     if graph.invasions > 1 or graph.reinvasion:
         return np.ones(entries, bool)
     counts = np.arange(entries) >= graph.singles

@@ -12,7 +12,8 @@ from hpcmfp.numerics.thinning import thin
 from hpcmfp.percolation import moves
 from hpcmfp.percolation.chain.state import INVADED, LOST, OPTION
 from hpcmfp.percolation.gap_graph import GapGraph
-from hpcmfp.percolation.moves import CHILDREN, CODE_LENGTH, MOVES, move_at, record_length
+from hpcmfp.percolation.moves import MOVES, move_at, record_length
+from hpcmfp.percolation.search import CHILDREN, CODE_LENGTH, adopt, new_search, restart
 
 
 def has_dead_ends(graph: GapGraph) -> bool:
@@ -26,13 +27,13 @@ def draw_past_dead_ends(
     """Fill in the gap's path, and return the logarithm of that chance: -inf if the whole beam ends."""
     room, events = width + 2, graph.invasions + graph.losses
     most = room * moves.most_moves(graph)
-    search = moves.new_search(len(graph.old_counts), graph.singles, events, room, most)
+    search = new_search(len(graph.old_counts), graph.singles, events, room, most)
     code, chosen = np.empty(moves.longest_code(graph), np.int32), np.empty(room, np.int32)
     weights, child_weights, promise = np.empty(room), np.zeros(most), np.empty(most)
     # For each child, one move into it, drawn by its flow: the state that it leaves, its event and its option.
     ways, trail = np.empty((most, 3), np.int32), np.empty((2 * graph.invasions, room, 3), np.int32)
     options = np.empty(events + 1, np.int32)
-    moves.restart(search)
+    restart(search)
     states, weights[0], log_chance = whole(1), 1.0, 0.0
     for layer in range(len(trail)):
         for state in range(states):
@@ -66,7 +67,7 @@ def draw_past_dead_ends(
                 trail[layer, state, column] = ways[chosen[state], column]
         for child in range(children):
             child_weights[child] = 0.0
-        moves.adopt(search, layer, chosen, states)
+        adopt(search, layer, chosen, states)
     state = 0
     for step in range(graph.invasions - 1, -1, -1):
         state, path[step, LOST] = trail[2 * step + 1, state, 0], trail[2 * step + 1, state, 1]

@@ -39,16 +39,8 @@ from hpcmfp.percolation.chain.state import (
 )
 from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import KIND_WEIGHTS, LOSS_REFUND, MOBILE
-from hpcmfp.percolation.moves import (
-    DIVISOR,
-    HEADER,
-    MOVES,
-    OPERATION,
-    SELECT,
-    WEIGHT_ROW,
-    Search,
-    move_at,
-)
+from hpcmfp.percolation.moves import DIVISOR, HEADER, MOVES, OPERATION, SELECT, WEIGHT_ROW, move_at
+from hpcmfp.percolation.search import CODE_LENGTH, NOTHING, VISIT, Search, forget_children
 
 _REPLAY, _RECHOOSE, _DRAW = range(3)  # keep the path; choose anew which cluster invades; draw all of it from q
 _SHIFT_INVASION, _SHIFT_STEP, _SWAP_LOSSES, _TOGGLE_STRAY, _TOGGLE_LOSS, _OTHER_CLUSTER, _REDRAW = range(7)
@@ -65,9 +57,9 @@ class Scratch(NamedTuple):
 
 @inline
 def _start_listing(search: Search) -> None:
-    moves.forget_children(search)
-    search.counts[moves.CODE_LENGTH] = 0
-    search.counts[moves.VISIT] += 1
+    forget_children(search)
+    search.counts[CODE_LENGTH] = 0
+    search.counts[VISIT] += 1
 
 
 @routine
@@ -94,7 +86,7 @@ def _invade(
     code, search, path, steps = scratch.code, scratch.search, chain.path[step], chain.steps
     _start_listing(search)
     moves.list_invasions(graph, search, code, whole(0), done)
-    end, record, drawn, listed = search.counts[moves.CODE_LENGTH], whole(0), -1, 0
+    end, record, drawn, listed = search.counts[CODE_LENGTH], whole(0), -1, 0
     while record < end:
         listed += code[record + MOVES]
         if mode == _DRAW and next_uniform(scratch.draws) * listed < code[record + MOVES]:
@@ -117,7 +109,7 @@ def _invade(
     steps[CONSTANT, step] = law.log_weights[code[chosen + WEIGHT_ROW]] - np.log(code[chosen + DIVISOR])
     steps[LOG_PROPOSAL, step], steps[OPTIONS, step] = -np.log(listed), options
     steps[OWN, step], steps[TOTAL, step], steps[BELOW, step] = 1.0, 1.0, 0.0
-    search.anchors[0] = moves.NOTHING
+    search.anchors[0] = NOTHING
     if not strays:
         _flag(course, chain, graph, code, chosen, step, whole(SELECTING))
         own = chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + path[INVADED]]]
@@ -145,7 +137,7 @@ def _release(
     code, search, path, steps, record = scratch.code, scratch.search, chain.path[step], chain.steps, whole(0)
     steps[RULE_GAIN, step] = steps[RULE_TERM, step] = 0.0
     path[LOST] = NONE if mode == _DRAW else path[LOST]
-    if not graph.reinvasion or search.anchors[0] == moves.NOTHING:
+    if not graph.reinvasion or search.anchors[0] == NOTHING:
         return path[LOST] == NONE
     _start_listing(search)
     later_steps = course.gaps[course.step_gaps[step] + 1, STEP] - step - 1

@@ -38,10 +38,10 @@ class Annealer(Protocol):
     sweep_work: float  # for one chain, in moves of about 0.1 microseconds
 
     def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
-        """A copy whose proposals use an earlier round's moments of `posterior_values`."""
+        """A copy whose start and proposals may use an earlier round's moments of `posterior_values`."""
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
-        """Draws from the prior, with their log weights: 0 for exact draws, and -inf if none could be made."""
+        """Draws from the start of the path, with their log weights: 0 for exact draws, and -inf if none could be made."""
 
     def advance(self, state: State, betas: np.ndarray) -> np.ndarray:
         """Make a sweep at each of betas[1:], in place. Returns the log weight gained on the way to each."""

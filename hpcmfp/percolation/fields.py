@@ -21,14 +21,6 @@ def deviate_of(uniform: Lanes, angle: Lanes, normal: bool) -> Lanes:
 
 
 @kernel
-def deviates_of(uniforms: np.ndarray, angles: np.ndarray, normal: bool) -> np.ndarray:
-    deviates = np.empty(len(uniforms))
-    for row in range(len(uniforms) // LANES):
-        store(deviates, row, deviate_of(load(uniforms, row), load(angles, row), normal))
-    return deviates
-
-
-@kernel
 def _draw(keys: np.ndarray, blocks: np.ndarray, scale: np.ndarray, spread: float, noisy: bool) -> np.ndarray:
     drawn = np.empty((len(keys) // LANES, len(blocks), LANES))
     angles = np.empty((len(blocks) if noisy else 0, LANES))

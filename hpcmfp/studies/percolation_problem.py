@@ -159,8 +159,9 @@ class PercolationProblem:
         for model, learned in posteriors.items():
             found = self.scorer(model)
             assert found is not None
+            blocks = found[0].plan.blocks
             moments[:, model] = self.fields.moments(self.models[model].medium, self.lattice)
-            moments[:, model].reshape(2, -1)[:, found[0].plan.blocks] = learned
+            moments[:, model].reshape(2, -1)[:, blocks] = np.array(learned)[:, : len(blocks)]
         axes = ("model", "row", "column", "layer")[: moments.ndim - 1]
         return {
             f"entry_pressure_{name}": Variable(axes, values, f"posterior {name} of P_e, in cm of water")

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import xarray
 
 import hpcmfp
+from hpcmfp.batch.store import Store
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Model, Movie, Scorer, make_plan
 from hpcmfp.percolation.chain import PercolationAnnealer
@@ -23,9 +23,12 @@ KINDS = {"atomic": (1, False), "thinned": (3, False), "re-invasion": (2, True)}
 
 
 def reverse_estimate(movie: Movie, model: Model, seed: int, store: Path, index: int, sweeps: int) -> float:
-    plan, arrays = make_plan(movie, CELL, model.rules), xarray.open_zarr(store)
-    moments = (arrays[f"entry_pressure_{name}"].values[index].flat[plan.blocks] for name in ("mean", "sd"))
-    annealer = PercolationAnnealer(plan, lay_out(plan), model, Fields()).guided_by(*moments)
+    plan, last_round = (
+        make_plan(movie, CELL, model.rules),
+        Store(store).array(f"model{index}_sweeps{sweeps}", "moments"),
+    )
+    mean, square = np.mean(last_round, axis=0)
+    annealer = PercolationAnnealer(plan, lay_out(plan), model, Fields()).guided_by(mean, np.sqrt(square - mean**2))
     deviates = model.pore_size_index * np.log(true_field(seed).flat[plan.blocks] / model.displacement_pressure)
     log_weights = []
     for key in np.random.default_rng(seed).integers(0, 2**63, (8, 1)).astype(np.uint64):

@@ -57,7 +57,8 @@ def test_the_posterior_field_agrees_with_weighted_prior_draws():
     draws = np.hstack(annealer.fields.draw(model.medium, annealer.plan.blocks, members))
     expected = np.average(draws, axis=1, weights=weights)
     expected_sd = np.sqrt(np.average((draws - expected[:, None]) ** 2, axis=1, weights=weights))
-    mean, sd = a_round(annealer, 100, 1920).posterior()
+    guided = annealer.guided_by(*a_round(annealer, 4, 96).posterior())
+    mean, sd = (values[: len(expected)] for values in a_round(guided, 100, 1920).posterior())
     assert np.ptp(expected) > 1
     np.testing.assert_allclose(mean, expected, atol=0.2)
     np.testing.assert_allclose(sd, expected_sd, rtol=0.25)

@@ -7,14 +7,14 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.annealing import State, Trace
-from hpcmfp.numerics.counter_random import member_keys, next_uniform, uniform_table
+from hpcmfp.numerics.counter_random import next_uniform, uniform_table
 from hpcmfp.numerics.jit import kernel
 from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation.chain import course as columns
 from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.dead_ends import draw_past_dead_ends, has_dead_ends
 from hpcmfp.percolation.chain.orderings import Scratch, evaluate_all, rearrange, rearrangements
-from hpcmfp.percolation.chain.pressures import PROPOSAL_ROWS, Prior, Room, move_places, move_pressures, propose
+from hpcmfp.percolation.chain.pressures import DEVIATE, PROPOSAL_ROWS, Prior, Room, move_places, move_pressures, propose
 from hpcmfp.percolation.chain.state import (
     BELOW,
     NONE,
@@ -26,7 +26,7 @@ from hpcmfp.percolation.chain.state import (
     Law,
     log_ratio,
 )
-from hpcmfp.percolation.fields import Fields, deviates_of, fixed_thresholds
+from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import law, log_stray_losses
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.moves import HEADER
@@ -39,7 +39,7 @@ MAX_FLAGS = 2**27
 
 _IMPOSSIBLE_COST = 30.0  # nats, for a step against c = inf or rule_probability = 1
 _REARRANGEMENTS_PER_STEP = 0.25
-_GUIDED_SHARE = 0.75
+_GUIDED_SHARE = 0.8
 _FULLY_VISITED_STEPS = 400  # a block that bears on more steps costs more to move, and is visited less often
 _TRACE_BEAM_WIDTH = 32
 
@@ -67,7 +67,7 @@ def _sweep(
         beta = betas[sweep + 1]
         gains[sweep] = (beta - betas[sweep]) * log_ratio(law, chain.steps, steps)
         if len(deviates):
-            propose(prior, deviates, proposals, scratch.draws, beta)
+            gains[sweep] -= (beta - betas[sweep]) * propose(prior, deviates, proposals, scratch.draws, beta)
             move_pressures(course, law, prior, chain, deviates, proposals, room, beta)
         move_places(law, chain.steps, steps, uniforms, scratch.draws, beta)
         for item in range(len(menu)):
@@ -84,8 +84,8 @@ def _law_of(model: Model) -> Law:
     return Law(1 / model.c, log_inverse_c, np.log(model.rule_probability), log_against, log_weights)
 
 
-def _whole_lanes(values: np.ndarray) -> np.ndarray:
-    return np.pad(values.astype(float), (0, -len(values) % LANES), constant_values=1)
+def _whole_lanes(values: np.ndarray, padding: float = 1.0) -> np.ndarray:
+    return np.pad(values.astype(float), (0, -len(values) % LANES), constant_values=padding)
 
 
 class PercolationAnnealer:
@@ -118,7 +118,7 @@ class PercolationAnnealer:
         ).reshape(-1, 2)
         self._share = 1.0 if fields.fixed else _REARRANGEMENTS_PER_STEP
         self.log_constant = float(log_stray_losses(model, plan.lost, plan.old).sum())
-        self.posterior_size = 0 if fields.fixed else blocks
+        self.posterior_size = 0 if fields.fixed else 2 * blocks  # P_e, then the deviates
 
         # In moves of about 0.1 microseconds, by a fit to timings.
         scanned = np.add.reduceat(
@@ -132,21 +132,27 @@ class PercolationAnnealer:
 
     def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
         guided, prior = copy.copy(self), self._prior
-        centres = np.log(_whole_lanes(mean) / prior.scale) / prior.spread
-        widths = np.maximum(0.6 * _whole_lanes(sd / mean) / prior.spread, 0.005)
-        guided._prior = prior._replace(guided_share=_GUIDED_SHARE, centres=centres, widths=widths)
+        mean, sd = mean[len(self.plan.blocks) :], np.maximum(sd[len(self.plan.blocks) :], 0.01)
+        if prior.noisy:
+            centres, widths = mean, 1.1 * sd
+            floor = prior.floor * np.exp(prior.spread * min((centres - 9 * widths).min() + 9, 0))
+        else:  # an exponential distribution with that mean, and a little more spread
+            centres = np.maximum(mean - 1.15 * sd, 0)
+            widths, floor = np.maximum(mean - centres, 0.01), prior.floor
+        guided._prior = prior._replace(
+            floor=floor, guided_share=_GUIDED_SHARE, centres=_whole_lanes(centres, 0), widths=_whole_lanes(widths)
+        )
         return guided
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
-        (key,) = keys
         steps, blocks = len(self.course.step_gaps), len(self._prior.scale)
-        room = steps + -steps % LANES
-        uniforms = uniform_table(key, np.arange(3), max(blocks, room))
+        draws, proposals = keys.copy(), np.empty((PROPOSAL_ROWS, blocks))
+        propose(self._prior, np.zeros(blocks), proposals, draws, 0.0)
         state = {
-            "deviates": deviates_of(uniforms[0, :blocks], uniforms[1, :blocks], self._prior.noisy),
-            "places": uniforms[2, :room].copy(),
+            "deviates": proposals[DEVIATE],
+            "places": uniform_table(~keys[0], np.arange(1), steps + -steps % LANES)[0],
             "path": np.full((steps, 3), NONE, np.int64),
-            "draws": member_keys(key, np.array([3])),
+            "draws": draws,
         }
         lifelines, log_weight = {gap.number: gap.lifeline for gap in self.plan.sampled}, 0.0
         for (number, graph, _), first in zip(self.plan.gaps, self.course.gaps[:-1, columns.STEP], strict=True):
@@ -208,7 +214,7 @@ class PercolationAnnealer:
         return np.array([not any(faults)])
 
     def posterior_values(self, state: State) -> np.ndarray:
-        return self.entry_pressure(state)[None, : self.posterior_size]
+        return np.append(self.entry_pressure(state), state["deviates"][: len(self.plan.blocks)])[None]
 
     def trace(self, state: State) -> Trace:
         field = self.fields.entry_pressure

@@ -6,7 +6,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpcmfp.numerics.counter_random import next_uniform
-from hpcmfp.numerics.jit import inline, routine, unsigned, whole
+from hpcmfp.numerics.jit import inline, kernel, routine, unsigned, whole
 from hpcmfp.numerics.lanes import (
     LANES,
     Lanes,
@@ -23,7 +23,7 @@ from hpcmfp.numerics.lanes import (
     store_at,
     where,
 )
-from hpcmfp.numerics.vector_math import exp, ln, maximum
+from hpcmfp.numerics.vector_math import exp, ln, minimum
 from hpcmfp.percolation.chain.course import RUN_FLAGS, RUN_LENGTH, RUN_PLACE, RUN_STEP, Course
 from hpcmfp.percolation.chain.orderings import lost_threshold
 from hpcmfp.percolation.chain.state import (
@@ -50,7 +50,7 @@ from hpcmfp.percolation.fields import deviate_of
 
 _FACTORS_IN_A_PRODUCT = 24  # before its logarithm is taken, to stay within the range of a float
 _STEP, _ROW, _VALUE, _TERM = range(4)
-_DEVIATE, _PRESSURE, _FIRST_BAR, _SECOND_BAR, _ANGLE, _VISIT, PROPOSAL_ROWS = range(7)
+DEVIATE, _PRESSURE, _FIRST_BAR, _SECOND_BAR, _ANGLE, _VISIT, PROPOSAL_ROWS = range(7)
 
 
 class Prior(NamedTuple):
@@ -63,7 +63,9 @@ class Prior(NamedTuple):
     alpha: float
     floor: float  # below any threshold, so a smaller sum is a rounding residue
     visits: np.ndarray  # the share of sweeps in which each block gets a proposal
-    guided_share: float  # of proposals at beta = 1 come from the logistic distributions below, not from the prior
+    # Annealing starts from, and proposals come from, the *base*: the prior, mixed with a copy of it that is
+    # shifted and scaled for each block to resemble the posterior.
+    guided_share: float
     centres: np.ndarray
     widths: np.ndarray
 
@@ -173,25 +175,34 @@ def _rule_change(
     return change, count
 
 
-@routine
-def propose(prior: Prior, deviates: np.ndarray, proposals: np.ndarray, draws: np.ndarray, beta: float) -> None:
-    """For each block: a new deviate, its pressure, and the gains in annealed ln P that its two tests ask for."""
+@inline
+def _log_tilt(prior: Prior, deviate: Lanes, centre: Lanes, width: Lanes) -> Lanes:
+    """ln(base / prior)."""
+    unit = (deviate - centre) / width
+    exponent = 0.5 * (deviate * deviate - unit * unit) if prior.noisy else where(unit < 0.0, -np.inf, deviate - unit)
+    return ln(1 - prior.guided_share + prior.guided_share * exp(minimum(exponent, splat(600.0))) / width)
+
+
+@kernel
+def propose(prior: Prior, deviates: np.ndarray, proposals: np.ndarray, draws: np.ndarray, beta: float) -> float:
+    """For each block: a deviate from the base, its pressure, and the gains in annealed ln P that its two tests ask
+    for. Returns ln(base / prior) of the present deviates."""
     for row in range(PROPOSAL_ROWS):
         for block in range(proposals.shape[1]):
             proposals[row, block] = next_uniform(draws)
+    total = splat(0.0)
     for tile in range(proposals.shape[1] // LANES):
-        now, uniform = load(deviates, tile), load(proposals[_DEVIATE], tile)
-        guided = load(proposals[_PRESSURE], tile) < beta * prior.guided_share
         centre, width = load(prior.centres, tile), load(prior.widths, tile)
-        drawn = centre + width * ln(uniform / (1.0 - uniform))
-        tail = exp(0.0 - maximum(now - centre, centre - now) / width)
-        odds = 0.5 * (now * now - drawn * drawn) if prior.noisy else where(drawn > 0.0, now - drawn, -np.inf)
-        odds += ln(tail / ((1.0 + tail) * (1.0 + tail) * uniform * (1.0 - uniform)))
-        deviate = where(guided, drawn, deviate_of(uniform, load(proposals[_ANGLE], tile), prior.noisy))
-        store(proposals[_DEVIATE], tile, deviate)
+        unit = deviate_of(load(proposals[DEVIATE], tile), load(proposals[_ANGLE], tile), prior.noisy)
+        deviate = where(load(proposals[_PRESSURE], tile) < prior.guided_share, centre + width * unit, unit)
+        present = _log_tilt(prior, load(deviates, tile), centre, width)
+        odds = beta * (_log_tilt(prior, deviate, centre, width) - present)
+        store(proposals[DEVIATE], tile, deviate)
         store(proposals[_PRESSURE], tile, load(prior.scale, tile) * exp(prior.spread * deviate))
-        store(proposals[_FIRST_BAR], tile, ln(load(proposals[_FIRST_BAR], tile)) - where(guided, odds, 0.0))
+        store(proposals[_FIRST_BAR], tile, ln(load(proposals[_FIRST_BAR], tile)) + odds)
         store(proposals[_SECOND_BAR], tile, ln(load(proposals[_SECOND_BAR], tile)))
+        total += present
+    return lane_sum(total)
 
 
 @routine
@@ -208,7 +219,7 @@ def move_pressures(
     """Try each block's proposal in turn."""
     steps, blocks, pending = chain.steps, len(course.invasion_starts) - 1, room.pending
     for block in range(blocks):
-        if proposals[_VISIT, block] > prior.visits[block] or proposals[_FIRST_BAR, block] == np.inf:
+        if proposals[_VISIT, block] > prior.visits[block]:
             continue
         old, new = chain.thresholds[block], proposals[_PRESSURE, block] + prior.water[block]
         (change, tiles), own_steps = _rank_change(course, law, chain, block, old, new, prior.floor, room), 0
@@ -236,7 +247,7 @@ def move_pressures(
             _shift_totals(course, chain, block, old - new)
             accepted = False
         if accepted:
-            deviates[block] = proposals[_DEVIATE, block]
+            deviates[block] = proposals[DEVIATE, block]
             set_threshold(course, chain, block, new)
             for i in range(tiles):
                 tile = room.tiles[unsigned(i)] >> LANES

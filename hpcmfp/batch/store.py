@@ -4,6 +4,7 @@ import json
 import shutil
 import uuid
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from hpcmfp.errors import InputError
 FORMAT_VERSION = 1
 
 _CHECKPOINTS = "checkpoints"
+_DAMAGE = FileNotFoundError, ValueError, RuntimeError
 
 
 class Variable(NamedTuple):
@@ -125,12 +127,30 @@ class Store:
             root.update_attributes({"rounds": known | {work.group: list(work.outputs) for work in new}, "result": None})
 
         known = self.attributes["rounds"]
-        if new := [work for work in rounds if work.group not in known]:
+        if new := [work for work in rounds if work.group not in known or not self._outputs(work.group)]:
             _write_attributes(self.path, create)
+
+    def _outputs(self, group: str) -> list[zarr.Array]:
+        """The arrays of a declared round; none if one has been lost."""
+        try:
+            return [self.array(group, name) for name in self.attributes["rounds"][group]]
+        except _DAMAGE:
+            return []
+
+    def _holds_result(self) -> bool:
+        attributes = self.attributes
+        try:
+            return attributes.get("result") is not None and all(
+                _checksum(np.asarray(self.array("", name)[...])) == checksum
+                for name, checksum in attributes["result_crc32"].items()
+            )
+        except _DAMAGE:
+            return False
 
     def chunks(self, group: str) -> list[tuple[range, bool]]:
         """Each chunk's rows, and whether it is done: every output passes its checksum and holds no NaN."""
-        arrays = [self.array(group, name) for name in self.attributes["rounds"][group]]
+        if not (arrays := self._outputs(group)):
+            return [(range(0), False)]
         rows, size = arrays[0].shape[0], arrays[0].chunks[0]
         chunks = [range(start, min(start + size, rows)) for start in range(0, rows, size)]
         return [(chunk, all(_intact(array, chunk) for array in arrays)) for chunk in chunks]
@@ -141,9 +161,8 @@ class Store:
         return (np.asarray(array[start : start + rows]) for start in range(0, array.shape[0], rows))
 
     def progress(self) -> dict[str, Any]:
-        attributes = self.attributes
-        done = [intact for group in attributes["rounds"] for _, intact in self.chunks(group)]
-        complete = all(done) and attributes.get("result") is not None
+        done = [intact for group in self.attributes["rounds"] for _, intact in self.chunks(group)]
+        complete = all(done) and self._holds_result()
         # With every chunk there but no result, the reduction counts as the one chunk to go.
         return {"done": sum(done), "total": len(done) + (all(done) and not complete), "complete": complete}
 
@@ -165,7 +184,8 @@ class Store:
             for name, (dimensions, values, description) in variables.items():
                 output = Output(dimensions, values.shape[1:], description)
                 _create_array(root, name, output, values.shape, max(len(values), 1), values.dtype)[...] = values
-            root.update_attributes({"result": result, "config": config})
+            checksums = {name: _checksum(variable.values) for name, variable in variables.items()}
+            root.update_attributes({"result": result, "result_crc32": checksums, "config": config})
 
         self.forget_result()
         shutil.rmtree(self.path / _CHECKPOINTS, ignore_errors=True)
@@ -198,8 +218,13 @@ def _create_array(
     )
 
 
+def _checksum(values: np.ndarray) -> int:
+    """With one bit pattern for NaN: a chunk that is all NaN is not written, and reads back as the fill value."""
+    return zlib.crc32(np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes())
+
+
 def _intact(array: zarr.Array, rows: range) -> bool:
     try:
         return not np.isnan(array[rows.start : rows.stop]).any()
-    except (ValueError, RuntimeError):
+    except _DAMAGE:
         return False

@@ -19,8 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"hpcmfp: {error}", file=sys.stderr)
         return 2
-    except RunError as error:
-        print(f"hpcmfp: {error}\n{_KEPT}", file=sys.stderr)
+    except (RunError, OSError) as error:
+        print(f"hpcmfp: {error}\n{_KEPT * (arguments.command == 'run')}".rstrip(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"hpcmfp: interrupted. {_KEPT * (arguments.command == 'run')}", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 
 State = dict[str, np.ndarray]
@@ -41,7 +41,7 @@ class Annealer(Protocol):
         """A copy whose start and proposals may use an earlier round's moments of `posterior_values`."""
 
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
-        """Draws from the start of the path, with their log weights: 0 for exact draws, and -inf if none could be made."""
+        """Draws at beta = 0, with their log weights: 0 for exact draws, and -inf if none could be made."""
 
     def advance(self, state: State, betas: np.ndarray) -> np.ndarray:
         """Make a sweep at each of betas[1:], in place. Returns the log weight gained on the way to each."""
@@ -166,20 +166,27 @@ def _error_bound(sd: float, chains: int) -> float:
     return float(np.quantile(np.abs(LogMeanExp.of(log_weights).value), _COVERAGE))
 
 
-def judge(latest: Outcome, earlier: Outcome | None, tolerance: float) -> Estimate:
+def judge(latest: Outcome, earlier: Outcome | None, tolerance: float, log_constant: float) -> Estimate:
     """The estimate of a round. Near equilibrium, log weights are normal and lie half their variance below the truth.
 
     That variance is taken as the largest of three: that between the chains; the sum of those of the stages; and that
     implied by how far the chains rose since the round before, which shows a lag that they all share.
+
+    Chains that end on an impossible step have annealed a more lenient model, whose evidence bounds this one's.
     """
     sums = LogMeanExp.of(latest.log_weight[:, None])
     value, size = float(sums.value[0]), float(sums.effective_sample_size[0])
-    if earlier is None or min(latest.alive, earlier.alive) < 2:
+    if earlier is None or min(len(_finite(latest.gains)), len(_finite(earlier.gains))) < 2:
         return Estimate(value, None, False, size)
     gains = _finite(latest.gains)
     totals = gains.sum(axis=1)
     lag = (totals.mean() - _finite(earlier.gains).sum(axis=1).mean()) / (latest.sweeps / earlier.sweeps - 1)
     variance = max(totals.var(ddof=1), gains.var(axis=0, ddof=1).sum(), 2 * lag)
+    if latest.alive < 2:
+        lenient = LogMeanExp.of(totals[:, None]).value[0] + log_constant
+        return Estimate(
+            value, None, False, size, lenient + UNCONVERGED_MARGIN * _error_bound(np.sqrt(variance), len(totals))
+        )
     lost_chains = 2 * np.sqrt(1 / latest.alive - 1 / len(latest.log_weight))
     uncertainty = float(_error_bound(np.sqrt(variance), latest.alive) + lost_chains)
     return Estimate(value, uncertainty, uncertainty <= tolerance, size)

@@ -24,9 +24,18 @@ class MarkovModel:
     log: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.prior, Mapping):
+            raise InputError('A prior maps names to distributions, such as {"pi": scipy.stats.beta(2, 2)}.')
         for name, distribution in self.prior.items():
-            if not hasattr(distribution, "ppf"):
-                raise InputError(f"The prior of {name!r} needs a `ppf`. Use, for example, scipy.stats.beta(2, 2).")
+            advice = (
+                f"The prior of {name!r} must be a distribution with valid parameters, such as scipy.stats.beta(2, 2)"
+            )
+            try:
+                quartiles = distribution.ppf(np.array([0.25, 0.75]))
+            except Exception as error:
+                raise InputError(f"{advice}. Its ppf failed with {error!r}.") from error
+            if np.shape(quartiles) != (2,) or not np.isfinite(quartiles).all():
+                raise InputError(f"{advice}. Its quartiles are {quartiles}.")
 
     def parameters(self, quantiles: np.ndarray) -> dict[str, np.ndarray]:
         """From (member, parameter) points of the unit cube."""
@@ -52,7 +61,8 @@ class MarkovScorer:
         return uniform_table(stream_key(self.seed, Stream.FIELDS), np.asarray(members, np.int64), len(self.model.prior))
 
     def _log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
-        before, after = self._pairs[pair]
+        before, after = self._pairs[pair].copy()  # copies, in case the model changes its arguments
+        parameters = {name: values.copy() for name, values in parameters.items()}
         place = f"from state {self._first_gaps[pair]} ({before}) to the next ({after})"
         try:
             values = np.broadcast_to(np.asarray(self.model.transition(before, after, **parameters), float), members)

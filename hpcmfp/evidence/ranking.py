@@ -9,7 +9,7 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp
 
 MIN_EFFECTIVE_SAMPLE_SIZE = 20
 
-_UNCONVERGED_MARGIN = 3  # an unconverged estimate loses or wins only by this many uncertainties
+UNCONVERGED_MARGIN = 3  # an unconverged estimate loses or wins only by this many uncertainties
 _JEFFREYS_LOG10 = 0.5, 1, 1.5, 2
 _JEFFREYS_WORDS = "barely worth mentioning", "substantial", "strong", "very strong", "decisive"
 
@@ -19,6 +19,7 @@ class Estimate(NamedTuple):
     uncertainty: float | None  # nats; None where the error cannot be judged
     converged: bool
     effective_sample_size: float
+    upper_bound: float | None = None  # of log_evidence, where it has no uncertainty but this is known
 
     @classmethod
     def exact(cls, log_evidence: float) -> "Estimate":
@@ -45,12 +46,13 @@ def jeffreys(log_bayes_factor: float) -> str:
 def _margin(estimate: Estimate) -> float:
     if estimate.uncertainty is None:
         return math.inf
-    return estimate.uncertainty * (1 if estimate.converged else _UNCONVERGED_MARGIN)
+    return estimate.uncertainty * (1 if estimate.converged else UNCONVERGED_MARGIN)
 
 
 def _beats(winner: Estimate, loser: Estimate) -> bool:
     rounding = 1e-12 * (1 + abs(winner.log_evidence))
-    return winner.log_evidence - loser.log_evidence > _margin(winner) + _margin(loser) + rounding
+    ceiling = loser.log_evidence + _margin(loser) if loser.upper_bound is None else loser.upper_bound
+    return winner.log_evidence - _margin(winner) > ceiling + rounding
 
 
 def rank(estimates: Sequence[Estimate]) -> tuple[int | None, list[dict[str, Any]]]:
@@ -61,7 +63,11 @@ def rank(estimates: Sequence[Estimate]) -> tuple[int | None, list[dict[str, Any]
     others = [estimate for index, estimate in enumerate(estimates) if index != leader]
     decided = possible and (all(_beats(top, other) for other in others) if others else top.converged)
     trusted = possible and (decided or all(estimate.converged for estimate in estimates))
-    factors = [estimate.log_evidence - top.log_evidence if possible else -math.inf for estimate in estimates]
+    # A model that is only bounded is given the benefit of the doubt.
+    values = [
+        found.log_evidence if found.upper_bound is None or not decided else found.upper_bound for found in estimates
+    ]
+    factors = [value - top.log_evidence if possible else -math.inf for value in values]
     total = sum(map(math.exp, factors))
     standings = [
         {

@@ -11,6 +11,8 @@ from hpcmfp.percolation.movie import Movie
 from hpcmfp.percolation.plan import STATE_BUDGET, checked_gaps
 from hpcmfp.percolation.problems import Problem
 
+SHRINKS = "\nThe movie ends with less gas than it began with. Check that gas is True, and that time runs forwards."
+
 
 def longest_window(movie: Movie, problems: list[Problem]) -> tuple[int, int] | None:
     """The first and last frame of the longest stretch with an event and no problem."""

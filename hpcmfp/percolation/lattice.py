@@ -61,7 +61,8 @@ class Lattice:
             if block.shape != (len(self.shape),) or (block < 0).any() or (block >= self.shape).any():
                 raise InputError(
                     f"The source {block.tolist()} is not a block of the {' x '.join(map(str, self.shape))} lattice. "
-                    f"Give {len(self.shape)} indices that count from 0, with the row first."
+                    f"Give {len(self.shape)} indices that count from 0, with the row first. "
+                    "If that is not a frame's shape, save the movie with time first and no colour axis."
                 )
             if self.solid[tuple(block)]:
                 raise InputError(f"The source {block.tolist()} is a solid block. Move it, or correct the solid mask.")

@@ -56,6 +56,10 @@ class Movie:
         """The gap of each event."""
         return np.repeat(np.arange(self.gaps), np.diff(self.starts))
 
+    @property
+    def shrinks(self) -> bool:
+        return 2 * int(self.invades.sum()) < len(self.invades)
+
     def frame_after(self, gap: int) -> int:
         return self.first_frame + gap + 1
 

@@ -103,7 +103,7 @@ class SampledGap(NamedTuple):
         """ln P as (member, model), for the table's first len(keys) members and up to LANES (model, row) laws."""
         lane_laws = np.resize(laws, (LANES, LAW_ROWS)).T.copy()[None]
         steers = (np.arange(LANES) < len(laws)).astype(float)
-        return _sample(self, table, lane_laws, steers, keys, affordable(self.graph, width), _NO_TRAIL)[:, : len(laws)]
+        return _sample(self, table, lane_laws, steers, keys, width, _NO_TRAIL)[:, : len(laws)]
 
 
 class _Beam(NamedTuple):

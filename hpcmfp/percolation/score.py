@@ -11,7 +11,7 @@ from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan import Plan
-from hpcmfp.percolation.sampled import SampledGap
+from hpcmfp.percolation.sampled import SampledGap, affordable
 from hpcmfp.percolation.span_sums import HIGHEST, LOWEST, TOTAL, reduce_slots, sum_below
 
 _TABLE_BYTES = 4 << 20  # many members to a kernel call, yet within the CPU's cache
@@ -38,16 +38,18 @@ class Scorer:
             raise ValueError("The models of one Scorer must share the plan's rules and one medium.")
         fields.check(plan.lattice)
         self.plan, self.models, self.fields = plan, list(models), fields
-        self.beam_widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
+        widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
+        self.beam_widths = [affordable(gap.graph, width) for gap, width in zip(plan.sampled, widths, strict=True)]
         self._medium = models[0].medium
         if fields.entry_pressure is not None and fields.fixed:
             self._known = fixed_thresholds(fields.entry_pressure, self._medium, plan.lattice, plan.blocks)
         self._water = self._medium.water_pressure(plan.lattice.depth_m(plan.blocks)).repeat(LANES).reshape(-1, LANES)
 
-    @property
-    def deterministic(self) -> bool:
-        """Whether all members give the same, exact value."""
-        return not len(self.plan.blocks) or (self.fields.fixed and not self.plan.sampled)
+    def is_exact(self, model: int) -> bool:
+        """Whether all members give this model the same, exact value."""
+        # A lone ordering has its lane's whole promise, so a beam with room for every lane's always holds it.
+        lone = self.models[model].one_ordering and min(self.beam_widths, default=LANES) >= LANES
+        return not len(self.plan.blocks) or (self.fields.fixed and (lone or not self.plan.sampled))
 
     @property
     def member_seconds(self) -> float:

@@ -85,3 +85,12 @@ def open_array(path: Path, usual_name: str, name: str | None = None) -> Iterator
 def read_array(path: Path, usual_name: str, name: str | None = None) -> np.ndarray:
     with open_array(path, usual_name, name) as stored:
         return stored.whole()
+
+
+def read_extra(path: Path, name: str) -> np.ndarray | None:
+    """An array that an .npz may hold beside the one that has been read from it."""
+    if path.suffix.lower() == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            if f"{name}.npy" in archive.namelist():
+                return read_array(path, name, name)
+    return None

@@ -1,7 +1,7 @@
 """Read binary movies and masks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def _binary(frames: Iterable[np.ndarray], path: Path) -> Iterator[np.ndarray]:
         yield mask
 
 
-def read_movie(path: Path, variable: str | None = None, window: tuple[int, int] | None = None) -> Movie:
+def read_movie(path: Path, variable: str | None = None, window: Sequence[int] | None = None) -> Movie:
     """A (frame, row, column) or (frame, row, column, layer) array. `window` is the first and last frame to keep."""
     with open_array(path, "movie", variable) as stored:
         if len(stored.shape) not in (3, 4) or stored.shape[0] < 2:

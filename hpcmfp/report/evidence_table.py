@@ -55,7 +55,7 @@ def _verdict(result: dict[str, Any]) -> list[str]:
             "* Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly. "
             'Use the default, method = "annealed".'
         )
-    elif not result["converged"]:
+    elif any(not model["converged"] and model["log_evidence"] is not None for model in result["models"]):
         lines.append(
             f"* Not converged: the budget ran out before the tolerance of {result['tolerance']:.2g} nats was met. "
             "Repeat the run with a larger estimator.budget to go on from here."
@@ -63,7 +63,16 @@ def _verdict(result: dict[str, Any]) -> list[str]:
     for model in result["models"]:
         if zero := model["zero"]:
             blocks = f", {name_blocks(zero['blocks'])}" if zero["blocks"] else ""
-            lines.append(f"{model['label']} has probability zero at frame {zero['frame']}{blocks}: {zero['cause']}.")
+            claim = (
+                "has probability zero"
+                if model["converged"]
+                else "may be possible, but every sample met a zero; the last"
+            )
+            lines.append(f"{model['label']} {claim} at frame {zero['frame']}{blocks}: {zero['cause']}.")
+        if model["upper_bound"] is not None:
+            lines.append(
+                f"{model['label']} has ln evidence below {model['upper_bound']:.1f}, and is ranked by that bound."
+            )
     if result["best_model"] is None:
         return [*lines, "No best model: these estimates cannot tell."]
     return [*lines, f"Best model: {result['models'][result['best_model']]['label']}"]

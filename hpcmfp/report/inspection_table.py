@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.errors import name_blocks
+from hpcmfp.percolation.inspection import SHRINKS
 from hpcmfp.report.evidence_table import console, table
 
 _EXAMPLES = 3
@@ -21,6 +22,8 @@ def print_inspection(account: dict[str, Any]) -> None:
     screen = console()
     first, last = account["frames"]
     screen.print(f"Frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks")
+    if len(account["shape"]) == 3:
+        screen.print("The last axis is read as layers of a 3D lattice. If it is colour, keep one channel.")
     screen.print(f"Source {account['source']} ({account['source_origin']})\n")
     counts = table("in a gap", "median", "90%", "most", "total")
     for name in "invasions", "losses":
@@ -39,4 +42,4 @@ def print_inspection(account: dict[str, Any]) -> None:
         screen.print("\nThe paper's model can follow all of these frames.")
     else:
         screen.print(f"\nLongest window for the paper's model: movie.frames = {list(account['longest_window'])}")
-    screen.print("--json lists every gap and block.")
+    screen.print("--json lists every gap and block." + SHRINKS * (sum(account["losses"]) > sum(account["invasions"])))

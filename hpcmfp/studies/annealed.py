@@ -19,12 +19,8 @@ from hpcmfp.studies import plain
 from hpcmfp.studies.problem import EvidenceProblem
 from hpcmfp.studies.summary import Finding
 
+_GIVE_UP_SWEEPS = 5000  # if chains this long all have weight zero
 _TASK_WORK = 3e6  # shorter chains share a task
-
-
-def _chains(problem: EvidenceProblem, annealer: Annealer) -> int:
-    together = annealer.chains_together
-    return math.ceil((problem.estimator.chains or annealer.chains) / together) * together
 
 
 def _uncertain_models(problem: EvidenceProblem) -> list[int]:
@@ -32,12 +28,14 @@ def _uncertain_models(problem: EvidenceProblem) -> list[int]:
 
 
 def prepare(problem: EvidenceProblem) -> None:
-    """Fill in the default tolerance, and refuse what cannot be annealed."""
+    """Fill in the default tolerance and chains, and refuse what cannot be annealed."""
     estimator = problem.estimator
     # Chance alone moves a sum over events by the order of the root of their count. This is a ninth of that.
     estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum() / 75), 0.5), 1)
     for annealer in map(problem.annealer, _uncertain_models(problem)):
-        least = FIRST_SWEEPS * annealer.sweep_work * _chains(problem, annealer)
+        together = annealer.chains_together
+        estimator.chains = math.ceil((estimator.chains or annealer.chains) / together) * together
+        least = FIRST_SWEEPS * annealer.sweep_work * estimator.chains
         if least > estimator.budget:
             raise InputError(f"The shortest chains take {least:.2g} moves. Raise estimator.budget well above that.")
 
@@ -67,7 +65,7 @@ class _Ladder:
 
     @property
     def chains(self) -> int:
-        return _chains(self.problem, self.annealer)
+        return self.problem.estimator.chains or self.annealer.chains
 
     def __str__(self) -> str:
         uncertainty = "?" if self.estimate.uncertainty is None else f"{self.estimate.uncertainty:.1f}"
@@ -84,7 +82,8 @@ class _Ladder:
             return min(later)
         sweeps = annealing.next_sweeps(done, self.estimate.uncertainty, self.tolerance) if done else FIRST_SWEEPS
         affordable = self.spent + sweeps * self.chains * self.annealer.sweep_work <= self.problem.estimator.budget
-        return sweeps if affordable and not self.estimate.converged else None
+        hopeless = done > _GIVE_UP_SWEEPS and self.estimate.log_evidence == -math.inf
+        return sweeps if affordable and not (self.estimate.converged or hopeless) else None
 
     def round(self, sweeps: int) -> Round:
         annealer, gaps = self.annealer, len(self.problem.frames)
@@ -107,7 +106,7 @@ class _Ladder:
     def learn(self, store: Store, work: Round, sweeps: int) -> None:
         arrays = {name: np.asarray(store.array(work.group, name)[:]) for name in work.outputs}
         outcome = Outcome(sweeps, **{"moments": np.empty(0)} | arrays)
-        self.estimate = annealing.judge(outcome, self.latest, self.tolerance)
+        self.estimate = annealing.judge(outcome, self.latest, self.tolerance, self.annealer.log_constant)
         self.latest, self.spent = outcome, self.spent + sweeps * self.chains * self.annealer.sweep_work
         self.schedule = annealing.next_schedule(self.schedule, outcome.gains)
         if outcome.alive and self.annealer.posterior_size:
@@ -120,29 +119,26 @@ class _Ladder:
         return Finding(self.estimate, self.latest.mean_trace(), effort, posterior)
 
 
-def _without_annealing(problem: EvidenceProblem, engine: Engine, tolerance: float) -> dict[int, Finding]:
-    """The models that are exact, or for which a plain mean meets the tolerance."""
-    if not problem.plain_may_suffice:
-        exact = [model for model in range(len(problem.labels)) if problem.is_exact(model)]
-        traces = {model: Trace(*(values[0] for values in problem.trace(model, np.arange(1)))) for model in exact}
-        totals = {model: np.nansum(trace.log_probability) for model, trace in traces.items()}
-        return {model: Finding(Estimate.exact(float(totals[model])), traces[model], {}) for model in exact}
-    estimates, sums = plain.estimates(problem, engine, problem.usual_members)
-    settled = [
-        model for model, found in enumerate(estimates) if found.converged and (found.uncertainty or 0) <= tolerance
-    ]
-    pairs = zip(settled, plain.traces(problem, engine, sums, settled), strict=True)
-    return {model: Finding(estimates[model], trace, {"members": problem.usual_members}) for model, trace in pairs}
+def _without_annealing(problem: EvidenceProblem, engine: Engine) -> dict[int, Finding]:
+    """A plain mean for every model, where that may suffice; else just the exact models."""
+    if problem.plain_may_suffice:
+        return dict(enumerate(plain.estimate(problem, engine, problem.usual_members)))
+    exact = [model for model in range(len(problem.labels)) if problem.is_exact(model)]
+    traces = {model: Trace(*(values[0] for values in problem.trace(model, np.arange(1)))) for model in exact}
+    totals = {model: np.nansum(trace.log_probability) for model, trace in traces.items()}
+    return {model: Finding(Estimate.exact(float(totals[model])), traces[model], {}) for model in exact}
 
 
 def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
     tolerance = problem.estimator.tolerance
     assert tolerance is not None
-    findings, begun = _without_annealing(problem, engine, tolerance), engine.store.attributes["rounds"]
+    findings, begun = _without_annealing(problem, engine), engine.store.attributes["rounds"]
+    errors = {model: found.estimate.uncertainty for model, found in findings.items()}
+    settled = {model for model, error in errors.items() if error is not None and error <= tolerance}
     ladders = [
         _Ladder(problem, model, problem.annealer(model), tolerance)
         for model in _uncertain_models(problem)
-        if model not in findings or f"model{model}_sweeps{FIRST_SWEEPS}" in begun
+        if model not in settled or f"model{model}_sweeps{FIRST_SWEEPS}" in begun
     ]
     for number in range(1, 100):
         # The longest first, so that no worker is left with one at the end.
@@ -155,5 +151,11 @@ def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
         for (ladder, sweeps), work in zip(climbing, rounds, strict=True):
             ladder.learn(engine.store, work, sweeps)
             say(f"  {ladder}")
-    findings |= {ladder.model: ladder.finding() for ladder in ladders}
+    for ladder in ladders:  # a plain mean stays if it is possible where the chains found nothing
+        if (
+            ladder.model not in findings
+            or findings[ladder.model].estimate.log_evidence == -math.inf
+            or ladder.estimate.uncertainty is not None
+        ):
+            findings[ladder.model] = ladder.finding()
     return [findings[model] for model in range(len(problem.labels))]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.percolation import Fields, Movie
+from hpcmfp.percolation import Movie
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.percolation.problems import Cause
-from hpcmfp.readers.arrays import read_array
-from hpcmfp.readers.movies import read_movie
+from hpcmfp.readers.arrays import read_extra
 from hpcmfp.studies.config import load, validate
 from hpcmfp.studies.percolation_config import expand_models
 from hpcmfp.studies.percolation_problem import EvidenceConfig
@@ -21,11 +20,8 @@ _UNSET = "unset"
 
 def _likely_source(path: Path, movie: Movie) -> tuple[Any, str]:
     """A source for a movie that came without one, and where it is from."""
-    if path.suffix.lower() == ".npz":
-        with np.load(path) as archive:
-            stored = "source" in archive
-        if stored:
-            return read_array(path, "source", "source").tolist(), "from the file"
+    if (stored := read_extra(path, "source")) is not None:
+        return stored.tolist(), "from the file"
     # The block that holds gas in most frames; among equals, the one nearest their centre.
     frames_in_gas = np.zeros(np.prod(movie.shape))
     frames_in_gas[movie.initial] = movie.gaps + 1
@@ -39,15 +35,19 @@ def _likely_source(path: Path, movie: Movie) -> tuple[Any, str]:
 
 def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, dict[str, Any]]:
     """The inspection, and its account as JSON."""
-    is_config = path.suffix.lower() == ".toml"
-    config = validate(
-        EvidenceConfig, load(path if is_config else {"movie": {"path": path, "source": _UNSET}}, settings)
-    )
+    raw = load(path if path.suffix.lower() == ".toml" else {"movie": {"path": path, "source": _UNSET}}, settings)
+    if "movie" not in raw:
+        raise InputError(f"{path} has no [movie] to inspect.")
+    config = validate(EvidenceConfig, raw)
     section, origin = config.movie, "as given"
-    movie = read_movie(section.path, section.variable, section.frames)
+    movie = section.read()
     if section.source == _UNSET:
         section.source, origin = _likely_source(section.path, movie)
-    found = Inspection.of(movie, section.lattice(movie.shape, Fields()), expand_models(config.model)[0].neighbours)
+    found = Inspection.of(
+        movie,
+        section.lattice(movie.shape, config.fields.fields(config.seed)),
+        expand_models(config.model)[0].neighbours,
+    )
     invasions, losses = found.counts(True), found.counts(False)
 
     def gaps_where(chosen: np.ndarray, invaded: bool) -> list[dict[str, Any]]:

@@ -67,7 +67,8 @@ def _import(name: str, target: Any) -> tuple[MarkovModel, str | None]:
             source = Path(place if place.endswith(".py") else pkgutil.resolve_name(place).__file__).read_bytes()
         except Exception as error:
             raise InputError(
-                f'models.{name} = {target} failed with {error!r}. Give "file.py:name" or "package.module:name".'
+                f'models.{name} = {target} failed with {error!r}. Give "file.py:name" or "package.module:name". '
+                "Whatever the model imports must be installed, or on PYTHONPATH, so that workers find it too."
             ) from error
     if not isinstance(model, MarkovModel):
         raise InputError(f"models.{name} is a {type(model).__name__}. Wrap it: hpcmfp.MarkovModel(transition, prior).")

@@ -30,7 +30,7 @@ class LatticeSection(Section):
         blocks = np.array(source, object)
         if blocks.ndim not in (1, 2) or not all(np.issubdtype(type(index), np.integer) for index in blocks.flat):
             raise ValueError('give a block such as [235, 125], a list of blocks, or an edge such as "bottom"')
-        return blocks.astype(int).tolist()
+        return np.vectorize(int, [object])(blocks).tolist()
 
     def lattice(self, shape: tuple[int, ...], fields: Fields) -> Lattice:
         """Blocks are solid where the mask says so, and where a given entry pressure is inf."""
@@ -74,6 +74,6 @@ def expand_models(section: dict[str, Any]) -> list[Model]:
     if (count := math.prod(map(len, choices.values()))) > MAX_MODELS:
         raise InputError(f"[model] has {count:,} combinations, over the limit of {MAX_MODELS:,}. Shorten its lists.")
     combinations = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    if True in choices.get("reinvasion", []) and 0 in choices.get("mobility", []):  # both are being compared
+    if True in choices.get("reinvasion", []) and "mobility" in choices:
         combinations = [settings for settings in combinations if settings["reinvasion"] or not settings["mobility"]]
     return [validate(Model, settings, "model") for settings in combinations]

@@ -10,12 +10,13 @@ from pydantic import Field
 from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.annealing import Trace
-from hpcmfp.percolation import ImpossibleMovie, Model, Scorer, make_plan
+from hpcmfp.percolation import ImpossibleMovie, Model, Movie, Scorer, make_plan
 from hpcmfp.percolation.chain import PercolationAnnealer
 from hpcmfp.percolation.chain.course import Course, lay_out
-from hpcmfp.percolation.inspection import longest_window
+from hpcmfp.percolation.inspection import SHRINKS, longest_window
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan import STATE_BUDGET, Plan
+from hpcmfp.readers.arrays import read_extra
 from hpcmfp.readers.movies import read_movie
 from hpcmfp.studies.config import AnyCase, FilePath, Section, Seed, strict_json, validate
 from hpcmfp.studies.percolation_config import FieldsSection, LatticeSection, expand_models
@@ -28,7 +29,16 @@ _BLOCKS_SHOWN = 10
 class MovieSection(LatticeSection):
     path: FilePath
     variable: str | None = None
-    frames: tuple[int, int] | None = None
+    frames: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+
+    def read(self) -> Movie:
+        """The size of a block is taken from the file, if it has one and the config does not."""
+        movie = read_movie(self.path, self.variable, self.frames)
+        if "block_mm" not in self.model_fields_set and (stored := read_extra(self.path, "block_mm")) is not None:
+            self.block_mm = validate(
+                LatticeSection, {"source": "top", "block_mm": stored.squeeze().tolist()}, self.path.name
+            ).block_mm
+        return movie
 
 
 class _EstimatorSection(EstimatorSection):
@@ -67,7 +77,7 @@ class PercolationProblem:
         listed = config.model if "c" in config.model else {"c": _PAPERS_VALUES_OF_C} | config.model
         self.models = expand_models(listed)
         self.fields = config.fields.fields(config.seed)
-        movie = read_movie(config.movie.path, config.movie.variable, config.movie.frames)
+        movie = config.movie.read()
         self.lattice = config.movie.lattice(movie.shape, self.fields)
         self.movie = movie.on(self.lattice)
         self.estimator: EstimatorSection = config.estimator
@@ -106,7 +116,7 @@ class PercolationProblem:
             trim = f", or score the longest window that it can follow, movie.frames = {list(window)}" if window else ""
             raise InputError(
                 f"{closest}\nCheck movie.source. Then allow stray events with model.stray_rate = 0.01{trim}. "
-                "`hpcmfp inspect` lists every problem."
+                f"`hpcmfp inspect` lists every problem.{SHRINKS * self.movie.shrinks}"
             )
         groups: dict[Any, list[int]] = {}
         for index, model in enumerate(self.models):
@@ -117,7 +127,7 @@ class PercolationProblem:
             for (rules, _), indices in groups.items()
         ]
         self.member_seconds = sum(scorer.member_seconds for _, scorer in self._scorers)
-        exact = all(scorer.deterministic for _, scorer in self._scorers)
+        exact = all(map(self.is_exact, range(len(self.models))))
         self.usual_members = 1 if exact else 32 if self.fields.fixed else 1000
         self.plain_may_suffice = self.fields.fixed and all(
             gap.is_easy for plan in plans.values() for gap in plan.sampled
@@ -130,8 +140,7 @@ class PercolationProblem:
 
     def is_exact(self, model: int) -> bool:
         found = self.scorer(model)
-        # With c = inf and nothing lost, a fixed field allows one ordering, and the beam always holds it.
-        return found is None or found[0].deterministic or (self.fields.fixed and self.models[model].one_ordering)
+        return found is None or found[0].is_exact(found[1])
 
     def log_likelihood(self, members: np.ndarray) -> np.ndarray:
         values = np.full((len(members), len(self.models)), -np.inf)

@@ -62,7 +62,7 @@ def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
     ]
 
 
-def estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
+def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
     output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
     work = Round("", members, _chunk_size(problem, members), {"log_evidence": output}, _ScoreMembers(problem))
     engine.fill("forced probabilities", [work])
@@ -71,14 +71,13 @@ def estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[l
     return [Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else mean for model, mean in means], sums
 
 
-def traces(problem: EvidenceProblem, engine: Engine, sums: LogMeanExp, models: list[int]) -> list[Trace]:
+def _traces(problem: EvidenceProblem, engine: Engine, sums: LogMeanExp) -> list[Trace]:
     """Posterior means, from a few members that are drawn by weight and scored again."""
     members = _resample(engine.store, sums, int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED)))
-    return engine.map("gap scores", _TraceMembers(problem), [(model, members[model]) for model in models])
+    return engine.map("gap scores", _TraceMembers(problem), list(enumerate(members)))
 
 
-def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
-    members = problem.estimator.members or problem.usual_members
-    found, sums = estimates(problem, engine, members)
-    pairs = zip(found, traces(problem, engine, sums, list(range(len(found)))), strict=True)
+def estimate(problem: EvidenceProblem, engine: Engine, members: int) -> list[Finding]:
+    found, sums = _estimates(problem, engine, members)
+    pairs = zip(found, _traces(problem, engine, sums), strict=True)
     return [Finding(*pair, {"members": members}) for pair in pairs]

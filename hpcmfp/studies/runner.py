@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,15 +56,14 @@ def run(
     estimator = problem.estimator
     if estimator.method == "plain":
         estimator.members = estimator.members or problem.usual_members
-        method, fixed_effort = plain.estimate, "members"
+        method, fixed = partial(plain.estimate, members=estimator.members), {"method", "members"}
     else:  # its tolerance and budget may change from run to run
         annealed.prepare(problem)
-        method, fixed_effort = annealed.estimate, "chains"
-    chosen = problem.identity.get("estimator", {}) | estimator.model_dump(include={"method", fixed_effort})
-    identity, resolved = (
-        problem.identity | {"estimator": chosen},
-        problem.config | {"estimator": estimator.model_dump()},
-    )
+        method, fixed = partial(annealed.estimate), {"method", "chains"}
+    identity = problem.identity | {
+        "estimator": problem.identity.get("estimator", {}) | estimator.model_dump(include=fixed)
+    }
+    resolved = problem.config | {"estimator": estimator.model_dump()}
     store = Store.existing(out, identity) or Store.create(out, identity, resolved)
     effort = [store.attributes["config"]["estimator"][key] for key in ("tolerance", "budget")]
     if effort != [estimator.tolerance, estimator.budget] or not store.progress()["complete"]:

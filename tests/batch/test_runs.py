@@ -1,6 +1,7 @@
 """The engine and the store, through the command line."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -116,3 +117,16 @@ def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     assert not as_json("status", "store")["complete"]
     succeed(*RUN)
     assert as_json("report", "store") == as_json("report", "undisturbed")
+
+
+@pytest.mark.parametrize("lost", ["gap_log_probability/c", "entry_pressure_mean", "model0_sweeps96"])
+def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
+    write_study([2] * 5, "")
+    succeed(*RUN)
+    result, arrays = as_json("report", "store"), xarray.open_zarr("store").load()
+    shutil.rmtree(Path("store") / lost)
+    status = as_json("status", "store")
+    assert status["done"] < status["total"] and "not finished" in refusal("report", "store")
+    succeed(*RUN, "--set", "estimator.chains=8")
+    assert as_json("report", "store") == result
+    xarray.testing.assert_equal(xarray.open_zarr("store"), arrays)

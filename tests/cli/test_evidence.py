@@ -104,6 +104,8 @@ def test_real_movies_get_finite_values(shared, config):
         ("model.alpha=true", "model.alpha"),
         ("movie.source=[30,10]", "not a block of the 30 x 21 lattice"),
         ("movie.source=[1.5,2]", "give a block"),
+        ("movie.source=[99999999999999999999,1]", "not a block"),
+        ("movie.frames=[5]", "at least 2 items"),
         ("movie.source=[]", "not a block"),
         ("movie.source=floor", "top, bottom, left, right"),
         ("movie.path=nothing.npy", "No such file"),

@@ -73,3 +73,22 @@ def test_help_imports_nothing_heavy():
     )
     assert "simulate" in imports.stdout
     assert "numpy" not in imports.stderr
+
+
+def test_a_movies_own_block_size_is_used_unless_the_config_gives_one():
+    succeed("simulate", "--out", "m.npz", *SMALL, "movie.block_mm=20")
+    Path("study.toml").write_text(
+        '[movie]\npath = "m.npz"\nsource = [28, 10]\n[fields]\nkind = "fixed"\npath = "m.npz"'
+    )
+    assert "Best model: c = 15" in succeed("run", "study.toml", "--out", "store")
+    assert "block_mm: 20.0 there, 1.0 here" in refusal(
+        "run", "study.toml", "--out", "store", "--set", "movie.block_mm=1"
+    )
+
+
+def test_an_inverted_movie_is_pointed_out():
+    succeed("simulate", "--out", "m.npy", *SMALL)
+    np.save("m.npy", ~np.load("m.npy"))
+    Path("study.toml").write_text('[movie]\npath = "m.npy"\nsource = [28, 10]')
+    assert "Check that gas is True" in refusal("run", "study.toml", "--out", "store")
+    assert "Check that gas is True" in succeed("inspect", "study.toml")

@@ -8,7 +8,7 @@ from tests.support import last_gap, score, simulated
 @pytest.mark.parametrize("settings", [{"reinvasion": False}, {}, {"mobility": 0.3}, {"stray_rate": 0.1}], ids=str)
 def test_a_narrow_beam_is_unbiased(settings):
     model = Model(c=3, **settings)
-    lattice, field, movie = simulated(model, [1] * 25 + [5], seed=3)
+    lattice, field, movie = simulated(model, [1] * 25 + [5 if model.reinvasion else 8], seed=3)
     gap = last_gap(movie)
     ratios = np.exp(score(gap, lattice, model, field, 0, 4, members=40_000) - score(gap, lattice, model, field))
     standard_error = ratios.std() / np.sqrt(len(ratios))

@@ -115,3 +115,12 @@ def test_a_users_model_with_many_parameters_matches_its_closed_form():
     expected = special.betaln(*(1 + np.bincount(before[kind]) for kind in (stayed, ~stayed))).sum()
     assert found["sweeps"] and found["converged"]
     assert found["log_evidence"] == pytest.approx(expected, abs=min(found["uncertainty"], 1))
+
+
+def test_a_model_whose_chains_all_end_at_zero_loses_by_its_bound():
+    write_study([1] * 30, "", reinvasion=False)
+    result = result_of("store", "--set", "model.c=[15,inf]", "fields.kind=noisy", "fields.path=field.npy")
+    possible, strict = result["models"]
+    assert (result["best"], strict["log_evidence"], strict["converged"]) == (15, None, False)
+    assert strict["upper_bound"] < possible["log_evidence"] and strict["sweeps"] < 10_000
+    assert "may be possible" in succeed("report", "store")

@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import hpcmfp
+from hpcmfp.evidence.markov import MarkovScorer
 from hpcmfp.studies.config import read_toml
 from tests.support import as_json, refusal, succeed
 
@@ -65,3 +66,25 @@ def test_a_faulty_model_is_refused_before_anything_runs(model, message):
     with pytest.raises(hpcmfp.InputError, match=message):
         hpcmfp.run({"study": "markov", "data": {"states": [0, 1]}, "models": {"mine": model}}, "store")
     assert not Path("store").exists()
+
+
+@pytest.mark.parametrize("prior", [stats.beta(1, 1), {"pi": stats.beta}, {"pi": stats.beta(-1, 1)}, {"pi": 0.5}])
+def test_a_faulty_prior_is_named(prior):
+    with pytest.raises(hpcmfp.InputError, match="prior"):
+        hpcmfp.MarkovModel(flip, prior)
+
+
+def test_a_model_may_change_its_arguments():
+    def halving(before, after, pi):
+        pi *= 0.5
+        return flip(before, after, pi)
+
+    scorer = MarkovScorer(hpcmfp.MarkovModel(halving, {"pi": stats.uniform()}), np.array([0, 1, 1, 0]))
+    assert scorer.log_likelihood(np.array([[0.8]])) == pytest.approx(np.log(0.4 * 0.6 * 0.4))
+
+
+def test_a_plain_mean_is_kept_if_every_chain_starts_at_zero():
+    model = hpcmfp.MarkovModel(lambda before, after, x: abs(after - before - x) < 0.5, {"x": stats.uniform(0, 20000)})
+    config = {"study": "markov", "data": {"states": [0, 10]}, "models": {"narrow": model}, "estimator": {"chains": 64}}
+    (found,) = hpcmfp.run(config, "store", workers=1)["models"]
+    assert not found["converged"] and found["log_evidence"] == pytest.approx(-np.log(20000), abs=2)

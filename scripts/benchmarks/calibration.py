@@ -1,10 +1,15 @@
 """Thirty simulated movies: how often each estimator finds the true c, and whether the uncertainty is honest.
 
 The field that made a movie is an exact posterior draw, so annealing back from it bounds the true model's evidence
-from above, as the forward run does from below (Grosse, Ghahramani and Adams 2015).
+from above, as the forward run does from below (Grosse, Ghahramani and Adams 2015). Where chains of the same
+length leave the bounds further apart than the uncertainty, the reverse ones are run again, eight times as long.
+
+Arguments, if any, are the numbers of the movies to run.
 """
 
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +27,9 @@ INVASIONS, BUDGET = 150, 3e8
 KINDS = {"atomic": (1, False), "thinned": (3, False), "re-invasion": (2, True)}
 
 
-def reverse_estimate(movie: Movie, model: Model, seed: int, store: Path, index: int, sweeps: int) -> float:
+def reverse_estimate(
+    movie: Movie, model: Model, seed: int, store: Path, index: int, sweeps: int, stretch: int
+) -> float:
     plan, last_round = (
         make_plan(movie, CELL, model.rules),
         Store(store).array(f"model{index}_sweeps{sweeps}", "moments"),
@@ -35,13 +42,13 @@ def reverse_estimate(movie: Movie, model: Model, seed: int, store: Path, index: 
         state, start = annealer.start(key, sweeps)
         state["deviates"][: len(deviates)] = deviates
         annealer.advance(state, np.linspace(0, 1, 1000) ** 0.5, move_field=False)  # orderings, given the field
-        log_weights.append(annealer.advance(state, np.linspace(1, 0, sweeps + 1) ** 1.2).sum() - start)
+        log_weights.append(annealer.advance(state, np.linspace(1, 0, stretch * sweeps + 1) ** 1.2).sum() - start)
     return annealer.log_constant - LogMeanExp.of(np.array(log_weights)).value[0]
 
 
 if __name__ == "__main__":
     rows = []
-    for seed in range(30):
+    for seed in map(int, sys.argv[1:] or range(30)):
         kind, c = list(KINDS)[seed % 3], VALUES_OF_C[seed // 3 % 3]
         (steps, reinvasion), truth = KINDS[kind], VALUES_OF_C.index(c)
         movie, versions = (
@@ -57,7 +64,10 @@ if __name__ == "__main__":
             config = {"seed": seed, "movie": {"path": path, "source": [235, 125]}, "model": {"reinvasion": reinvasion}}
             result = hpcmfp.run(config | {"estimator": {"budget": BUDGET}}, store, workers=1)
             found = result["models"][truth]
-            reverse = reverse_estimate(movie, versions[truth], seed, store, truth, found["sweeps"])
+            bound = partial(reverse_estimate, movie, versions[truth], seed, store, truth, found["sweeps"])
+            reverse = longer = bound(1)
+            if abs(reverse - found["log_evidence"]) > found["uncertainty"]:
+                longer = bound(8)
         leader = VALUES_OF_C[np.argmax([model["log_evidence"] for model in result["models"]])]
         gap, plain_leader = reverse - found["log_evidence"], VALUES_OF_C[plain.value.argmax()]
         rows.append(
@@ -68,12 +78,12 @@ if __name__ == "__main__":
                 plain_leader == c,
                 found["converged"],
                 abs(gap) <= found["uncertainty"],
-                abs(gap) <= 2**0.5 * found["uncertainty"],
+                abs(longer - found["log_evidence"]) <= found["uncertainty"],
             )
         )
         print(
             f"{seed:2} {kind:11} c = {c:3}: best {result['best']}, leader {leader}, plain {plain_leader}; forward "
-            f"{found['log_evidence']:.1f} +/- {found['uncertainty']:.1f}, reverse {reverse:.1f}",
+            f"{found['log_evidence']:.1f} +/- {found['uncertainty']:.1f}, reverse {reverse:.1f}, then {longer:.1f}",
             flush=True,
         )
     names = (
@@ -83,7 +93,7 @@ if __name__ == "__main__":
         "the true c leads the plain mean of 7,000 fields",
         "converged at the true c",
         "reverse is within the uncertainty",
-        "reverse is within sqrt(2) uncertainties, which allows for its own error",
+        "reverse is within the uncertainty, after the longer run",
     )
     for name, count in zip(names, np.sum(rows, axis=0), strict=True):
         print(f"{count} of {len(rows)}: {name}")

@@ -18,16 +18,17 @@ DASHBOARD = f"{LOOPBACK}:8787"
 class Connection(NamedTuple):
     client: Client
     dashboard: str
+    in_process: bool
     check: Callable[[], None] = lambda: None  # raises RunError once the cluster can no longer finish the work
 
 
 @contextmanager
-def connect(start: Callable[[], Any]) -> Iterator[Connection]:
+def connect(start: Callable[[], Any], in_process: bool = False) -> Iterator[Connection]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is then shown
         cluster = start()
     with cluster, Client(cluster, set_as_default=False) as client:
-        yield Connection(client, f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status")
+        yield Connection(client, f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status", in_process)
 
 
 @contextmanager
@@ -59,4 +60,4 @@ def local_cluster(workers: int | None, holds_gil: bool) -> AbstractContextManage
             silence_logs=logging.CRITICAL,
         )
 
-    return connect(start)
+    return connect(start, in_process=not holds_gil)

@@ -26,9 +26,12 @@ class _Payload(WorkerPlugin):
     function: Callable[[Any], Any]
 
 
+# Workers that are threads of this process take their payload from here, which spares the copies.
+_SHARED: dict[str, Any] = {}
+
+
 def _call(item: Any, payload: str) -> Any:
-    plugin = get_worker().plugins[payload]
-    return plugin.function(item)  # type: ignore[attr-defined]
+    return (_SHARED.get(payload) or get_worker().plugins[payload]).function(item)  # type: ignore[union-attr]
 
 
 @dataclass
@@ -74,7 +77,10 @@ class Engine:
             self._connection = self._stack.enter_context(self._start_cluster())
             say(f"Dashboard: {self._connection.dashboard}")
         client, payload = self._connection.client, uuid.uuid4().hex
-        client.register_plugin(_Payload(function), name=payload)
+        if self._connection.in_process:
+            _SHARED[payload] = _Payload(function)
+        else:
+            client.register_plugin(_Payload(function), name=payload)
         keys = [(f"{label.replace(' ', '_')}-{payload}", number) for number in range(len(items))]
         futures = client.map(_call, items, key=keys, payload=payload)
         results: list[Any] = [None] * len(items)
@@ -86,7 +92,9 @@ class Engine:
                     advance()
         finally:
             client.cancel(futures)
-        client.unregister_worker_plugin(payload)
+            _SHARED.pop(payload, None)
+        if not self._connection.in_process:
+            client.unregister_worker_plugin(payload)
         return results
 
 

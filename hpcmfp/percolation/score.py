@@ -1,6 +1,7 @@
 """The Method of Forced Probabilities for the SIP model: ln P(movie | field, model), Eq. 7."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -67,11 +68,12 @@ class Scorer:
     def by_gap(self, members: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """ln P of each gap, and the expected count of its events that are strays, both as (member, gap, model)."""
         members = np.asarray(members, np.int64)
-        plain = self._score(members, True)
-        if not self.plan.rules.strays:
-            return plain, np.zeros_like(plain)
-        tilted = self._score(members, True, _TILT)
-        return plain, np.subtract(tilted, plain, out=np.zeros_like(plain), where=plain > -np.inf) / _TILT
+        log_probability = self._score(members, True)
+        strays = np.zeros_like(log_probability)
+        if self.plan.rules.strays:  # each model and its tilted twin share a beam, so only the tilt parts them
+            twins = self._score(members, True, (0.0, _TILT))
+            np.subtract(twins[..., 1::2], twins[..., 0::2], out=strays, where=twins[..., 0::2] > -np.inf)
+        return log_probability, strays / _TILT
 
     def _table(self, members: np.ndarray) -> np.ndarray:
         plan, rows = self.plan, self.plan.rows
@@ -93,11 +95,11 @@ class Scorer:
             reduce_slots(table, plan.parts, HIGHEST, rows.highest, rows.end - rows.highest)
         return table
 
-    def _score(self, members: np.ndarray, by_gap: bool, tilt: float = 0.0) -> np.ndarray:
-        plan, models = self.plan, len(self.models)
+    def _score(self, members: np.ndarray, by_gap: bool, tilts: tuple[float, ...] = (0.0,)) -> np.ndarray:
+        plan, models, columns = self.plan, len(self.models) * len(tilts), list(product(self.models, tilts))
         table = self._table(np.resize(members, -(-len(members) // LANES) * LANES))
-        laws = np.array([law(model, tilt) for model in self.models])
-        closing = np.transpose([log_stray_losses(model, plan.lost, plan.old, tilt) for model in self.models])
+        laws = np.array([law(model, tilt) for model, tilt in columns])
+        closing = np.transpose([log_stray_losses(model, plan.lost, plan.old, tilt) for model, tilt in columns])
         closing = closing if by_gap else closing.sum(axis=0, keepdims=True)
 
         lanes = np.zeros((len(table), len(closing), models, LANES))

@@ -14,7 +14,7 @@ from tests.support import listening_addresses, write_study
 
 @pytest.mark.parametrize("holds_gil", [False, True])
 def test_a_local_cluster_is_private(holds_gil):
-    with local_cluster(2, holds_gil) as (client, dashboard, _):
+    with local_cluster(2, holds_gil) as (client, dashboard, *_):
         assert sum(client.nthreads().values()) == 2
         assert listening_addresses([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(dashboard) as page:

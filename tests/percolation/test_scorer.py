@@ -66,6 +66,17 @@ def test_strays_are_counted():
     np.testing.assert_allclose(strays[0, :, 0], [2, 1, by_stray], atol=1e-5)
 
 
+def test_strays_are_counted_in_sampled_gaps():
+    model = Model(stray_rate=0.2, mobility=0.2)
+    lattice, field, movie = simulated(model, [7] * 40)
+    exact, wide, narrow = (
+        Scorer(make_plan(movie, lattice, model.rules, budget), [model] * 5, Fields(field), width).by_gap(range(4))[1]
+        for budget, width in ((2**18, None), (0, 500), (0, 8))
+    )
+    np.testing.assert_allclose(wide, exact, atol=0.3)
+    assert (narrow > -1e-5).all() and (narrow < np.diff(movie.starts)[:, None] + 1e-3).all()
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(1, 40), st.booleans())
 def test_span_sums_match_numpy(seed, slots, by_sorting):

@@ -25,7 +25,7 @@ def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
     A known field needs wider beams than a prior draw, under which no ordering stands out; and with a fixed one
     there are few members to pay for.
     """
-    easy_width = 1024 if fields.fixed else 32 if fields.entry_pressure is None else 128
+    easy_width = 1024 if fields.fixed else 64 if fields.entry_pressure is None else 128
     hard_work = sum(gap.work for gap in gaps if gap.graph.losses)
     hard_width = int(np.clip((1e8 if fields.fixed else 1e7) / max(hard_work, 1), 8, 16384))
     return [hard_width if gap.graph.losses else easy_width for gap in gaps]

@@ -1,6 +1,6 @@
 """Rebuild every row of the paper's Table 2, on simulated movies: the paper's own movie is not available.
 
-python -m scripts.table2              the paper's method, in about a minute
+python -m scripts.table2              the paper's method, in under a minute
 python -m scripts.table2 --annealed   also the converged evidence of each row with uncertain fields
 """
 

@@ -19,6 +19,7 @@ from hpcmfp.studies import plain
 from hpcmfp.studies.problem import EvidenceProblem
 from hpcmfp.studies.summary import Finding
 
+_USUAL_BUDGET = 6e9
 _GIVE_UP_SWEEPS = 5000  # if chains this long all have weight zero
 _TASK_WORK = 3e6  # shorter chains share a task
 
@@ -28,16 +29,18 @@ def _uncertain_models(problem: EvidenceProblem) -> list[int]:
 
 
 def prepare(problem: EvidenceProblem) -> None:
-    """Fill in the default tolerance and chains, and refuse what cannot be annealed."""
+    """Fill in the default tolerance, chains and budget, and refuse what cannot be annealed."""
     estimator = problem.estimator
     # Chance alone moves a sum over events by the order of the root of their count. This is a ninth of that.
     estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum() / 75), 0.5), 1)
+    least = 0.0
     for annealer in map(problem.annealer, _uncertain_models(problem)):
         together = annealer.chains_together
         estimator.chains = math.ceil((estimator.chains or annealer.chains) / together) * together
-        least = FIRST_SWEEPS * annealer.sweep_work * estimator.chains
-        if least > estimator.budget:
-            raise InputError(f"The shortest chains take {least:.2g} moves. Raise estimator.budget well above that.")
+        least = max(least, FIRST_SWEEPS * annealer.sweep_work * estimator.chains)
+    estimator.budget = estimator.budget or max(_USUAL_BUDGET, 5 * least)  # two rounds, which an uncertainty needs
+    if least > estimator.budget:
+        raise InputError(f"The shortest chains take {least:.2g} moves. Raise estimator.budget well above that.")
 
 
 def _run(
@@ -58,6 +61,7 @@ class _Ladder:
     model: int
     annealer: Annealer
     tolerance: float
+    budget: float
     schedule: np.ndarray = field(default_factory=annealing.first_schedule)
     latest: Outcome | None = None
     estimate: Estimate = Estimate(-math.inf, None, False, 0.0)  # noqa: RUF009
@@ -81,7 +85,7 @@ class _Ladder:
         if later := [sweeps for sweeps in begun if sweeps > done]:
             return min(later)
         sweeps = annealing.next_sweeps(done, self.estimate.uncertainty, self.tolerance) if done else FIRST_SWEEPS
-        affordable = self.spent + sweeps * self.chains * self.annealer.sweep_work <= self.problem.estimator.budget
+        affordable = self.spent + sweeps * self.chains * self.annealer.sweep_work <= self.budget
         hopeless = done > _GIVE_UP_SWEEPS and self.estimate.log_evidence == -math.inf
         return sweeps if affordable and not (self.estimate.converged or hopeless) else None
 
@@ -130,13 +134,13 @@ def _without_annealing(problem: EvidenceProblem, engine: Engine) -> dict[int, Fi
 
 
 def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
-    tolerance = problem.estimator.tolerance
-    assert tolerance is not None
+    tolerance, budget = problem.estimator.tolerance, problem.estimator.budget
+    assert tolerance is not None and budget is not None
     findings, begun = _without_annealing(problem, engine), engine.store.attributes["rounds"]
     errors = {model: found.estimate.uncertainty for model, found in findings.items()}
     settled = {model for model, error in errors.items() if error is not None and error <= tolerance}
     ladders = [
-        _Ladder(problem, model, problem.annealer(model), tolerance)
+        _Ladder(problem, model, problem.annealer(model), tolerance, budget)
         for model in _uncertain_models(problem)
         if model not in settled or f"model{model}_sweeps{FIRST_SWEEPS}" in begun
     ]

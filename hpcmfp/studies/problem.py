@@ -13,7 +13,7 @@ from hpcmfp.studies.config import AnyCase, Count, Section
 class EstimatorSection(Section):
     method: Annotated[Literal["annealed", "plain"], AnyCase] = "annealed"
     tolerance: float | None = Field(default=None, ge=1e-3)  # nats
-    budget: float = Field(default=6e9, gt=0)  # moves, for each model
+    budget: float | None = Field(default=None, gt=0)  # moves, for each model
     chains: int | None = Field(default=None, ge=4, le=4096)
     members: Annotated[Count, Field(le=10**9)] | None = None
     chunk_size: Count | None = None

@@ -124,3 +124,9 @@ def test_a_model_whose_chains_all_end_at_zero_loses_by_its_bound():
     assert (result["best"], strict["log_evidence"], strict["converged"]) == (15, None, False)
     assert strict["upper_bound"] < possible["log_evidence"] and strict["sweeps"] < 10_000
     assert "may be possible" in succeed("report", "store")
+
+
+def test_the_default_budget_always_affords_an_uncertainty(monkeypatch):
+    monkeypatch.setattr("hpcmfp.studies.annealed._USUAL_BUDGET", 1)
+    write_study(estimator="")
+    assert all(model["uncertainty"] > 0 for model in result_of("store")["models"])

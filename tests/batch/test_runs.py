@@ -104,7 +104,7 @@ def test_a_newer_format_is_refused():
     assert "Upgrade hpcmfp" in refusal("report", "store")
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
 def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     write_study([6] * 12, 'method = "plain"\nmembers = 40000\nchunk_size = 400', reinvasion=False)
     succeed("run", "study.toml", "--out", "undisturbed")

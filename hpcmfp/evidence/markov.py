@@ -60,21 +60,24 @@ class MarkovScorer:
     def quantiles(self, members: np.ndarray) -> np.ndarray:
         return uniform_table(stream_key(self.seed, Stream.FIELDS), np.asarray(members, np.int64), len(self.model.prior))
 
+    def _name(self, pair: int) -> str:
+        before, after = self._pairs[pair]
+        return f"The transition from state {self._first_gaps[pair]} ({before}) to the next ({after})"
+
     def _log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
         before, after = self._pairs[pair].copy()  # copies, in case the model changes its arguments
         parameters = {name: values.copy() for name, values in parameters.items()}
-        place = f"from state {self._first_gaps[pair]} ({before}) to the next ({after})"
         try:
             values = np.broadcast_to(np.asarray(self.model.transition(before, after, **parameters), float), members)
         except Exception as error:
             raise InputError(
-                f"The transition {place} failed with {error!r}. It must take (before, after, **parameters), "
+                f"{self._name(pair)} failed with {error!r}. It must take (before, after, **parameters), "
                 "each parameter an array over members, and return one value or one for each member."
             ) from error
         valid = values < np.inf if self.model.log else (values >= 0) & (values < np.inf)
         if not valid.all():
             advice = "" if self.model.log else " If it is a logarithm, pass log=True to MarkovModel."
-            raise InputError(f"The transition {place} returned {values[~valid][0]}, which is no probability.{advice}")
+            raise InputError(f"{self._name(pair)} returned {values[~valid][0]}, which is no probability.{advice}")
         with np.errstate(divide="ignore"):
             return values if self.model.log else np.log(values)
 

@@ -71,8 +71,6 @@ class Engine:
 
     def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any], done: int = 0) -> list[Any]:
         """[function(item) for item in items], as tasks that the dashboard shows under `label`."""
-        if not items:
-            return []
         if self._connection is None:
             self._connection = self._stack.enter_context(self._start_cluster())
             say(f"Dashboard: {self._connection.dashboard}")

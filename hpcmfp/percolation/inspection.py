@@ -39,14 +39,6 @@ class Inspection:
     def window(self) -> tuple[int, int] | None:
         return longest_window(self.movie, self.problems)
 
-    def counts(self, invasions: bool) -> np.ndarray:
-        """Of invasions, or of losses, in each gap."""
-        return np.bincount(self.movie.event_gaps[self.movie.invades == invasions], minlength=self.movie.gaps)
-
-    def blocks(self, gap: int, invasions: bool) -> list[tuple[int, ...]]:
-        events = slice(*self.movie.starts[gap : gap + 2])
-        return self.lattice.positions(self.movie.blocks[events][self.movie.invades[events] == invasions])
-
     def arrival_frames(self) -> np.ndarray:
         """The frame in which each block first holds gas; NaN for never."""
         movie = self.movie

@@ -60,6 +60,15 @@ class Movie:
     def shrinks(self) -> bool:
         return 2 * int(self.invades.sum()) < len(self.invades)
 
+    def counts(self, invasions: bool) -> np.ndarray:
+        """Of invasions, or of losses, in each gap."""
+        return np.bincount(self.event_gaps[self.invades == invasions], minlength=self.gaps)
+
+    def changed(self, gap: int, invasions: bool) -> np.ndarray:
+        """The blocks that are invaded, or lost, in that gap."""
+        events = slice(*self.starts[gap : gap + 2])
+        return self.blocks[events][self.invades[events] == invasions]
+
     def frame_after(self, gap: int) -> int:
         return self.first_frame + gap + 1
 

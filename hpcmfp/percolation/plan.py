@@ -179,8 +179,8 @@ def _link(
             sampled.append(SampledGap.of(*linked[-1]))
 
     frontier_rows = sites.searchsorted(frontier_spans.sites)
-    lost = np.bincount(movie.event_gaps[~movie.invades], minlength=movie.gaps)
-    growth = np.diff(movie.starts) - 2 * lost
+    lost = movie.counts(False)
+    growth = movie.counts(True) - lost
     counted = not (sampled or rules.strays or rules.mobility)
     return Plan(
         lattice,

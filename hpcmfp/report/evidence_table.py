@@ -78,9 +78,14 @@ def _verdict(result: dict[str, Any]) -> list[str]:
     return [*lines, f"Best model: {result['models'][result['best_model']]['label']}"]
 
 
+def running_scores(store: Store) -> tuple[np.ndarray, np.ndarray]:
+    """The frames, and the sum of the gap scores up to each, as (frame, model)."""
+    frames, scores = (np.asarray(store.array("", name)[:]) for name in ("frame", "gap_log_probability"))
+    return frames, np.cumsum(scores, axis=0)
+
+
 def _build_up(store: Store, models: dict[int, dict[str, Any]]) -> Table:
-    frames = np.asarray(store.array("", "frame")[:])
-    running = np.cumsum(np.asarray(store.array("", "gap_log_probability")[:]), axis=0)
+    frames, running = running_scores(store)
     gaps = np.unique(np.ceil(np.linspace(0, len(frames), _MILESTONES + 1)[1:]).astype(int) - 1)
     made = table("up to frame", *map(str, frames[gaps]), "mean ordering", "strays")
     for index, model in models.items():

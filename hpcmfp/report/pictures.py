@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from hpcmfp.batch.store import Store
 from hpcmfp.errors import InputError
 from hpcmfp.percolation.inspection import Inspection
+from hpcmfp.report.evidence_table import running_scores
 
 _MARKS = {
     "detached_invasion": ("gas away from the source's cluster", "o", "#d62728"),
@@ -73,8 +74,7 @@ def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
 
 def score_picture(store: Store, result: dict[str, Any]) -> Figure:
     """Each model's running score, and its distance from the leader's."""
-    frames = np.asarray(store.array("", "frame")[:])
-    running = np.cumsum(np.asarray(store.array("", "gap_log_probability")[:]), axis=0)
+    frames, running = running_scores(store)
     models = {index: model for index, model in enumerate(result["models"]) if model["log_evidence"] is not None}
     if not models:
         raise InputError("Every model has probability zero, so there is no score to draw.")

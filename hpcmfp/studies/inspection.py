@@ -48,11 +48,13 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, dict[
         section.lattice(movie.shape, config.fields.fields(config.seed)),
         expand_models(config.model)[0].neighbours,
     )
-    invasions, losses = found.counts(True), found.counts(False)
+    invasions, losses = found.movie.counts(True), found.movie.counts(False)
 
     def gaps_where(chosen: np.ndarray, invaded: bool) -> list[dict[str, Any]]:
-        gaps = np.flatnonzero(chosen).tolist()
-        return [{"frame": movie.frame_after(gap), "blocks": found.blocks(gap, invaded)} for gap in gaps]
+        return [
+            {"frame": movie.frame_after(gap), "blocks": found.lattice.positions(found.movie.changed(gap, invaded))}
+            for gap in np.flatnonzero(chosen).tolist()
+        ]
 
     def caused_by(*causes: Cause) -> list[dict[str, Any]]:
         return [problem._asdict() for problem in found.problems if problem.cause in causes]

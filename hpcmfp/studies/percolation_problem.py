@@ -182,11 +182,9 @@ class PercolationProblem:
         return found[0].plan.log_orderings if found else None
 
     def describe_gap(self, gap: int) -> dict[str, Any]:
-        events = slice(*self.movie.starts[gap : gap + 2])
-        blocks, invades = self.movie.blocks[events], self.movie.invades[events]
         return {
-            "invaded": self.lattice.positions(blocks[invades][:_BLOCKS_SHOWN]),
-            "lost": self.lattice.positions(blocks[~invades][:_BLOCKS_SHOWN]),
+            "invaded": self.lattice.positions(self.movie.changed(gap, True)[:_BLOCKS_SHOWN]),
+            "lost": self.lattice.positions(self.movie.changed(gap, False)[:_BLOCKS_SHOWN]),
         }
 
     def explain_zero(self, model: int, gap: int) -> dict[str, Any]:

@@ -31,9 +31,7 @@ def real_row() -> Movie:
     """Seven gaps of 3 to 5 invasions with re-invasion, from frame 239 on. The largest has 5 invasions and 2 losses."""
     for seed in count():
         movie = last_gaps(simulated([1] * 239 + [3, 4, 5, 3, 4, 5, 4], seed), 7)
-        invasions, losses = (
-            np.bincount(movie.event_gaps[kind], minlength=7) for kind in (movie.invades, ~movie.invades)
-        )
+        invasions, losses = movie.counts(True), movie.counts(False)
         if invasions.sum() == 28 and losses[invasions == 5].max() == 2:
             return movie
     raise AssertionError

@@ -75,10 +75,8 @@ def _entry_rows(gap: LinkedGap) -> np.ndarray:
     return np.concatenate([rows[: graph.singles], rows[graph.singles : old : graph.invasions + 2], rows[old:]])
 
 
-def _event_rows(gap: LinkedGap) -> np.ndarray:
-    graph = gap.graph
-    old = graph.singles + graph.slots * (graph.invasions + 2)
-    return np.concatenate([gap.input_rows[: graph.invasions], gap.input_rows[old : old + graph.losses]])
+def _event_rows(graph: GapGraph, entry_rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([entry_rows[: graph.invasions], entry_rows[graph.singles + graph.slots :][: graph.losses]])
 
 
 def _may_count(graph: GapGraph, entries: int) -> np.ndarray:
@@ -111,7 +109,8 @@ def lay_out(plan: Plan) -> Course:
     span_rows = np.concatenate([plan.frontiers.sites, plan.parts.sites, entry_rows[alone]])
     starts = np.concatenate([plan.frontiers.starts, plan.parts.starts + slots, positions[alone]])
     stops = np.concatenate([plan.frontiers.stops, plan.parts.stops + slots, positions[alone] + 1])
-    position_gaps = np.repeat(np.arange(len(graphs)), sizes[:, 2])[np.argsort(positions)]
+    by_position = np.argsort(positions)
+    position_gaps = np.repeat(np.arange(len(graphs)), sizes[:, 2])[by_position]
     flag_starts = _starts(steps[position_gaps]) + LANES  # a vector may start before its run
 
     # A span is cut into runs wherever its track skips a gap.
@@ -128,10 +127,10 @@ def lay_out(plan: Plan) -> Course:
     first_runs = np.maximum.accumulate(stops).searchsorted(positions, "right")
     entries = np.column_stack([flag_starts[positions], positions, first_runs, starts.searchsorted(positions, "right")])
 
-    event_rows = np.concatenate([_event_rows(gap) for gap in plan.gaps])
+    event_rows = np.concatenate(list(map(_event_rows, graphs, by_gap)))
     blocks = len(plan.blocks)
-    live = np.concatenate([_may_count(g, len(rows)) for g, rows in zip(graphs, by_gap, strict=True)])
-    live = live[np.argsort(positions)][starts]
+    live = np.concatenate(list(map(_may_count, graphs, sizes[:, 2])))
+    live = live[by_position][starts]
     runs, run_rows = runs[live], run_rows[live]
     return Course(
         gaps,

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {"run": "studies.runner", "MarkovModel": "evidence.markov", "InputError": "errors", "RunError": "errors"}
-_PACKAGES = "evidence", "percolation"
+_PACKAGES = "bayes_linear", "evidence", "fuse", "percolation"
 
 __all__ = [*_HOMES, *_PACKAGES]
 

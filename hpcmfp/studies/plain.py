@@ -62,10 +62,13 @@ def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
     ]
 
 
-def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
+def scoring_round(problem: EvidenceProblem, members: int) -> Round:
     output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
-    work = Round("", members, _chunk_size(problem, members), {"log_evidence": output}, _ScoreMembers(problem))
-    engine.fill("forced probabilities", [work])
+    return Round("", members, _chunk_size(problem, members), {"log_evidence": output}, _ScoreMembers(problem))
+
+
+def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
+    engine.fill("forced probabilities", [scoring_round(problem, members)])
     sums = reduce(add, map(LogMeanExp.of, engine.store.blocks("", "log_evidence")))
     means = enumerate(plain_estimates(sums))
     return [Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else mean for model, mean in means], sums

@@ -1,0 +1,1 @@
+"""Bayes linear emulation, history matching and forecasting."""

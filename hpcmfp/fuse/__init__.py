@@ -1,0 +1,1 @@
+"""The FUSE family of rainfall-runoff models (Clark et al. 2008)."""

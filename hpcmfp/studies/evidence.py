@@ -1,0 +1,42 @@
+"""An evidence study: a set of models, their data and an estimator."""
+
+from typing import Any
+
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store import Round, Variable
+from hpcmfp.studies import annealed, plain
+from hpcmfp.studies.markov_problem import MarkovProblem
+from hpcmfp.studies.percolation_problem import PercolationProblem
+from hpcmfp.studies.problem import EvidenceProblem
+from hpcmfp.studies.summary import summarise
+
+
+class EvidenceStudy:
+    def __init__(self, raw: dict[str, Any]) -> None:
+        markov = str(raw.get("study")).lower() == "markov"
+        problem: EvidenceProblem = MarkovProblem(raw) if markov else PercolationProblem(raw)
+        estimator = problem.estimator
+        if estimator.method == "plain":
+            estimator.members = estimator.members or problem.usual_members
+            fixed = {"method", "members"}
+        else:  # its tolerance and budget may change from run to run
+            annealed.prepare(problem)
+            fixed = {"method", "chains"}
+        self.problem, self.holds_gil = problem, problem.holds_gil
+        self.identity = problem.identity | {
+            "estimator": problem.identity.get("estimator", {}) | estimator.model_dump(include=fixed)
+        }
+        self.config = problem.config | {"estimator": estimator.model_dump()}
+
+    def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
+        return all(stored_config["estimator"][key] == self.config["estimator"][key] for key in ("tolerance", "budget"))
+
+    def outline(self) -> list[Round]:
+        problem = self.problem
+        return [plain.scoring_round(problem, problem.estimator.members or problem.usual_members)]
+
+    def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
+        problem, members = self.problem, self.problem.estimator.members
+        if problem.estimator.method == "plain" and members:
+            return summarise(problem, plain.estimate(problem, engine, members))
+        return summarise(problem, annealed.estimate(problem, engine))

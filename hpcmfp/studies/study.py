@@ -1,0 +1,23 @@
+"""What the runner needs from any kind of study."""
+
+from typing import Any, Protocol
+
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store import Round, Variable
+
+
+class Study(Protocol):
+    """Making one checks the config and reads the data, so that bad input costs no cluster time."""
+
+    config: dict[str, Any]  # resolved, for the record
+    identity: dict[str, Any]  # all that the stored chunks depend on
+    holds_gil: bool
+
+    def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
+        """Whether a result made under that config, of the same identity, is this study's result too."""
+
+    def outline(self) -> list[Round]:
+        """Rounds of the size and cost that the study expects. Their chunks can be timed without a store."""
+
+    def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
+        """Fill the store, and return the result as strict JSON and as arrays."""

@@ -6,7 +6,13 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"run": "studies.runner", "MarkovModel": "evidence.markov", "InputError": "errors", "RunError": "errors"}
+_HOMES = {
+    "run": "report.result",
+    "load": "report.result",
+    "MarkovModel": "evidence.markov",
+    "InputError": "errors",
+    "RunError": "errors",
+}
 _PACKAGES = "bayes_linear", "evidence", "fuse", "percolation"
 
 __all__ = [*_HOMES, *_PACKAGES]

@@ -14,11 +14,11 @@ def _print_json(value: Any) -> None:
 
 def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> None:
     from hpcmfp.batch.store import Store
-    from hpcmfp.report.evidence_table import print_report
+    from hpcmfp.report import contents, terminal
     from hpcmfp.studies import runner
 
     result = runner.run(config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings)
-    print_report(Store(out), result, details=False)
+    terminal.print_sections([contents.summary(Store(out), result)])
     print(f"More: hpcmfp report {out}", file=sys.stderr)
 
 
@@ -38,17 +38,27 @@ def report(arguments: Namespace) -> None:
     from hpcmfp.batch.store import Store
 
     store = Store(arguments.store)
-    result = store.result()
-    if arguments.picture:
-        from hpcmfp.report.pictures import save, score_picture
-
-        save(score_picture(store, result), arguments.picture)
     if arguments.json:
-        _print_json(result)
-    else:
-        from hpcmfp.report.evidence_table import print_report
+        _print_json(store.result())
+        if not (arguments.html or arguments.figures or arguments.tables):
+            return
+    from hpcmfp.report import contents, terminal
 
-        print_report(store, result, details=True)
+    sections = list(contents.sections(store))
+    if not arguments.json:
+        terminal.print_sections(sections)
+    from hpcmfp.report import files
+
+    if arguments.tables:
+        files.write_tables(sections, arguments.tables, arguments.overwrite)
+        print(f"Tables: {arguments.tables}", file=sys.stderr)
+    if arguments.figures:
+        files.write_figures(sections, arguments.figures, arguments.format, arguments.overwrite)
+        print(f"Figures: {arguments.figures}", file=sys.stderr)
+    if arguments.html or not (arguments.json or arguments.no_html):
+        page = arguments.html or files.usual_page(store.path)
+        files.write_page(contents.title(store), sections, page, arguments.overwrite)
+        print(f"Page: {page}", file=sys.stderr)
 
 
 def status(arguments: Namespace) -> None:

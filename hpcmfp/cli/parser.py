@@ -40,11 +40,17 @@ def build_parser() -> ArgumentParser:
     _add_cluster(run)
     _add_settings(run, "model.c=[5,15]")
 
-    report = command("report", "show a finished study's result")
+    report = command("report", "show a study's result, and write it as an HTML page")
     status = command("status", "show how many of a store's chunks are done")
     for reader in report, status:
         reader.add_argument("store", type=Path)
-    report.add_argument("--picture", type=Path, metavar="FILE", help="draw the score by frame, as .png or .pdf")
+    page = report.add_mutually_exclusive_group()
+    page.add_argument("--html", type=Path, metavar="FILE", help="where to write the page (default: STORE.html)")
+    page.add_argument("--no-html", action="store_true", help="write no page")
+    report.add_argument("--figures", type=Path, metavar="FOLDER", help="write each figure as a file")
+    report.add_argument("--format", type=str.lower, choices=("png", "pdf", "svg"), default="png", help="of the figures")
+    report.add_argument("--tables", type=Path, metavar="FOLDER", help="write each table as CSV")
+    report.add_argument("--overwrite", action="store_true", help="replace files that hold something else")
 
     inspect = command("inspect", "show a movie's events and problems, before any cluster time is spent")
     inspect.add_argument("movie", type=Path, help="a .npy or .npz movie, or a study's TOML file")

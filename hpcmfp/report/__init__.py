@@ -1,1 +1,1 @@
-"""Results and inspections as terminal tables and pictures."""
+"""Stores and inspections as terminal text, an HTML page, figures and CSV tables."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from hpcmfp.errors import name_blocks
 from hpcmfp.percolation.inspection import SHRINKS
-from hpcmfp.report.evidence_table import console, table
+from hpcmfp.report.parts import Section, Table
+from hpcmfp.report.terminal import print_sections
 
 _EXAMPLES = 3
 _PROBLEMS = {
@@ -19,27 +20,26 @@ _PROBLEMS = {
 
 
 def print_inspection(account: dict[str, Any]) -> None:
-    screen = console()
     first, last = account["frames"]
-    screen.print(f"Frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks")
-    if len(account["shape"]) == 3:
-        screen.print("The last axis is read as layers of a 3D lattice. If it is colour, keep one channel.")
-    screen.print(f"Source {account['source']} ({account['source_origin']})\n")
-    counts = table("in a gap", "median", "90%", "most", "total")
-    for name in "invasions", "losses":
-        values = np.percentile(account[name], [50, 90, 100], method="nearest")
-        counts.add_row(name, *(f"{value:,}" for value in (*values, sum(account[name]))))
-    identical = int((np.add(account["invasions"], account["losses"]) == 0).sum())
-    screen.print(counts, f"{identical:,} of {last - first:,} gaps are between identical frames.\n")
+    read = [f"Frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks"]
+    read.append(f"Source {account['source']} ({account['source_origin']})")
+    events = np.array([account["invasions"], account["losses"]])
+    shares = dict(
+        zip(("median", "90%", "most"), np.percentile(events, [50, 90, 100], 1, method="nearest"), strict=True)
+    )
+    columns = {"in a gap": ["invasions", "losses"], **shares, "total": events.sum(axis=1)}
+    identical = f"{(events.sum(axis=0) == 0).sum():,} of {last - first:,} gaps are between identical frames."
+    problems = []
     for name, title in _PROBLEMS.items():
         cases = account["problems"][name]
-        screen.print(f"{title}: {len(cases):,} gaps")
-        for case in cases[:_EXAMPLES]:
-            screen.print(f"     frame {case['frame']}, {name_blocks(case['blocks'])}")
+        problems.append(f"{title}: {len(cases):,} gaps")
+        problems += [f"     frame {case['frame']}, {name_blocks(case['blocks'])}" for case in cases[:_EXAMPLES]]
     if account["longest_window"] is None:
-        screen.print("\nThe paper's model can follow no gap with an event. Check the source, or set model.stray_rate.")
+        advice = "The paper's model can follow no gap with an event. Check the source, or set model.stray_rate."
     elif list(account["longest_window"]) == account["frames"]:
-        screen.print("\nThe paper's model can follow all of these frames.")
+        advice = "The paper's model can follow all of these frames."
     else:
-        screen.print(f"\nLongest window for the paper's model: movie.frames = {list(account['longest_window'])}")
-    screen.print("--json lists every gap and block." + SHRINKS * (sum(account["losses"]) > sum(account["invasions"])))
+        advice = f"Longest window for the paper's model: movie.frames = {list(account['longest_window'])}"
+    advice += "\n--json lists every gap and block." + SHRINKS * (sum(account["losses"]) > sum(account["invasions"]))
+    counts = Table("events", identical, columns, dict.fromkeys(columns, ","))
+    print_sections([Section("Movie", ["\n".join(read), counts]), Section("Problems", ["\n".join(problems), advice])])

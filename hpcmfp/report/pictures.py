@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpcmfp.batch.store import Store
 from hpcmfp.errors import InputError
 from hpcmfp.percolation.inspection import Inspection
-from hpcmfp.report.evidence_table import running_scores
 
 _MARKS = {
     "detached_invasion": ("gas away from the source's cluster", "o", "#d62728"),
@@ -69,25 +67,4 @@ def movie_picture(inspection: Inspection, account: dict[str, Any]) -> Figure:
     events.set(xlabel="frame", ylabel="events in the gap", xlim=(edges[0], edges[-1]))
     handles = axes["problems"].get_legend_handles_labels()[0] + events.get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def score_picture(store: Store, result: dict[str, Any]) -> Figure:
-    """Each model's running score, and its distance from the leader's."""
-    frames, running = running_scores(store)
-    models = {index: model for index, model in enumerate(result["models"]) if model["log_evidence"] is not None}
-    if not models:
-        raise InputError("Every model has probability zero, so there is no score to draw.")
-    leader = max(models, key=lambda index: models[index]["log_evidence"])
-    figure = Figure(figsize=(9, 7), layout="constrained")
-    total, difference = figure.subplots(2, sharex=True)
-    for index, model in models.items():
-        total.plot(frames, running[:, index], label=model["label"].replace("$", r"\$"))
-        difference.plot(frames, running[:, index] - running[:, leader])
-    exact = all(model["gap_scores"] == "log evidence" for model in models.values())
-    total.set(
-        title="ln evidence" if exact else "Posterior-mean log probability (not evidence)", ylabel="running sum, nats"
-    )
-    difference.set(xlabel="frame", ylabel="less that of the leading model, nats")
-    total.legend(frameon=False)
     return figure

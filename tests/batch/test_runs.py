@@ -58,7 +58,7 @@ def test_a_rerun_computes_only_what_is_missing(harm):
     result, before, last = as_json("report", "store"), files("store/log_evidence/c"), Path("store/log_evidence/c/6/0")
     harm(last)
     assert as_json("status", "store") == {"done": 6, "total": 7, "complete": False}
-    assert "6 of 7 chunks" in refusal("report", "store")
+    assert "6 of 7 chunks" in refusal("report", "store", "--json")
     succeed(*RUN)
     after = files("store/log_evidence/c")
     assert [path for path in before if after[path] != before[path]] == [last]
@@ -126,7 +126,7 @@ def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     result, arrays = as_json("report", "store"), xarray.open_zarr("store").load()
     shutil.rmtree(Path("store") / lost)
     status = as_json("status", "store")
-    assert status["done"] < status["total"] and "not finished" in refusal("report", "store")
+    assert status["done"] < status["total"] and "not finished" in succeed("report", "store")
     succeed(*RUN, "--set", "estimator.chains=8")
     assert as_json("report", "store") == result
     xarray.testing.assert_equal(xarray.open_zarr("store"), arrays)

@@ -36,8 +36,7 @@ def test_a_mean_that_one_member_dominates_names_no_best():
     assert (result["best"], result["best_model"]) == (None, None)
     assert {(model["converged"], model["uncertainty"]) for model in result["models"]} == {(False, None)}
     assert "Not converged" in succeed("report", "store")
-    assert "not evidence" in succeed("report", "store", "--picture", "score.png")
-    assert Path("score.png").read_bytes().startswith(b"\x89PNG")
+    assert "not evidence" in succeed("report", "store")
 
 
 def test_gap_scores_are_posterior_means():

@@ -13,7 +13,7 @@ from distributed.core import Status
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.clusters import Connection
 from hpcmfp.batch.progress import progress_bar, say
-from hpcmfp.batch.store import Round, Store, write_rows
+from hpcmfp.batch.store import Round, Store
 from hpcmfp.errors import RunError
 
 _CHECK_EVERY_SECONDS = 5
@@ -43,7 +43,7 @@ class _ChunkWriter:
         work, rows, worker = self.rounds[task[0]], task[1], get_worker()
         closing = Status.closing, Status.closing_gracefully, Status.closed
         checkpoint = Checkpoint(self.store.checkpoint_file(work.group, rows), lambda: worker.status in closing)
-        write_rows(self.store.path, work.group, rows, work.compute(rows, checkpoint))
+        self.store.write(work, rows, work.compute(rows, checkpoint))
         checkpoint.discard()
 
 

@@ -1,50 +1,46 @@
 """A study's Zarr store: what it was made from, its rounds of chunks, and its result."""
 
 import json
+import math
 import shutil
 import uuid
 import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from hpcmfp import __version__
+from hpcmfp.batch.arrays import DAMAGE, Column, Output, Variable, read_variables, write_variables
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.errors import InputError
+
+__all__ = ["Output", "Round", "Store", "Variable"]
 
 FORMAT_VERSION = 1
 
 _CHECKPOINTS = "checkpoints"
-_DAMAGE = FileNotFoundError, ValueError, RuntimeError
-
-
-class Variable(NamedTuple):
-    dimensions: tuple[str, ...]
-    values: np.ndarray
-    description: str
-
-
-class Output(NamedTuple):
-    dimensions: tuple[str, ...]
-    row_shape: tuple[int, ...]
-    description: str
+_FEW_CHUNKS, _MOST_FILES = 256, 4096  # in a round that has grown
 
 
 @dataclass(frozen=True)
 class Round:
     """Independent rows of work. Each chunk of rows is one task, and one file of each output."""
 
-    group: str  # "" for the store's root
+    group: str  # "" for the store's root; may be nested, as "wave1/runs"
     rows: int
     chunk_rows: int
     outputs: dict[str, Output]
     compute: Callable[[range, Checkpoint], dict[str, np.ndarray]]  # the outputs of these rows; it must pickle
+
+    def chunk_rows_beside(self, stored: int) -> int:
+        """A round that is there already keeps its chunk size, unless it has outgrown it."""
+        wanted = math.ceil(self.rows / self.chunk_rows)
+        bearable = max(wanted, _FEW_CHUNKS, min(4 * wanted, _MOST_FILES // len(self.outputs)))
+        return stored if self.rows <= bearable * stored else self.chunk_rows
 
 
 def _flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
@@ -53,17 +49,10 @@ def _flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
     return {path: leaf for key, branch in tree.items() for path, leaf in _flatten(branch, f"{prefix}{key}.").items()}
 
 
-def _write_attributes(folder: Path, change: Callable[[zarr.Group], None]) -> None:
-    """Change the store, then refresh the consolidated metadata that xarray looks for."""
-    change(zarr.open_group(folder, mode="r+", use_consolidated=False))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
-        zarr.consolidate_metadata(folder)
-
-
 class Store:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).resolve()
+        self._kept_groups: set[str] = set()  # those that this run has used, and that its result will need
         try:
             found = self.attributes["hpcmfp_format"]
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -116,44 +105,81 @@ class Store:
     def array(self, group: str, name: str) -> zarr.Array:
         return zarr.open_array(self.path / group / name, mode="r")
 
+    def _group(self, name: str) -> zarr.Group:
+        """Made, with its parents, where it is absent or damaged. The arrays in it stay."""
+        group = zarr.open_group(self.path, mode="r+", use_consolidated=False)
+        for depth in range(len(parts := Path(name).parts)):
+            folder = self.path.joinpath(*parts[: depth + 1])
+            try:
+                group = zarr.open_group(folder, mode="r+", zarr_format=3, use_consolidated=False)
+            except DAMAGE:
+                (folder / "zarr.json").unlink(missing_ok=True)
+                group = zarr.create_group(folder)
+        return group
+
+    def _consolidate(self) -> None:
+        """Gather the metadata where xarray looks for it. This reads every array's, so it is done seldom."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata|Object at")
+            zarr.consolidate_metadata(self.path)
+
     def declare(self, rounds: Sequence[Round]) -> None:
-        """Make the rounds' arrays. A round that is there already keeps its chunk size."""
+        """Make the rounds' arrays, or bring them to the rounds' sizes. A row must not depend on how many there are."""
+        for work in rounds:
+            columns = {name: Column.find(self.path / work.group / name) for name in work.outputs}
+            stored = next((column for column in columns.values() if column), None)
+            size = work.chunk_rows
+            if stored:
+                size = stored.chunk_rows if stored.rows == work.rows else work.chunk_rows_beside(stored.chunk_rows)
+            known = self.attributes["rounds"]
+            self._group(work.group)
+            if work.group in known and all(c and (c.rows, c.chunk_rows) == (work.rows, size) for c in columns.values()):
+                continue
+            self.forget_result()
+            for name, column in columns.items():
+                if column:
+                    column.refit(work.outputs[name], work.rows, size)
+                else:
+                    Column.create(self.path / work.group / name, work.outputs[name], work.rows, size)
+            self._group("").update_attributes({"rounds": known | {work.group: list(work.outputs)}})
+            if not work.group:
+                self._consolidate()
 
-        def create(root: zarr.Group) -> None:
-            for work in new:
-                group = root.require_group(work.group) if work.group else root
-                for name, output in work.outputs.items():
-                    _create_array(group, name, output, (work.rows, *output.row_shape), work.chunk_rows)
-            root.update_attributes({"rounds": known | {work.group: list(work.outputs) for work in new}, "result": None})
+    def keep(self, group: str, variables: dict[str, Variable], attributes: dict[str, Any]) -> None:
+        """Save something that the driver made, in a group other than the root. `attributes` must be JSON."""
+        self.forget_result()
+        node = self._group(group)
+        node.attrs.put(attributes | {"seal": write_variables(self.path / group, variables, attributes)})
+        self._kept_groups.add(group)
 
-        known = self.attributes["rounds"]
-        if new := [work for work in rounds if work.group not in known or not self._outputs(work.group)]:
-            _write_attributes(self.path, create)
-
-    def _outputs(self, group: str) -> list[zarr.Array]:
-        """The arrays of a declared round; none if one has been lost."""
+    def kept(self, group: str) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
+        """The arrays and attributes that were kept there; None if they are absent or damaged."""
         try:
-            return [self.array(group, name) for name in self.attributes["rounds"][group]]
-        except _DAMAGE:
-            return []
+            attributes: dict[str, Any] = dict(zarr.open_group(self.path / group, mode="r", zarr_format=3).attrs)
+            seal = attributes.pop("seal")
+            arrays = read_variables(self.path / group, seal, attributes)
+        except DAMAGE:
+            return None
+        if arrays is None:
+            return None
+        self._kept_groups.add(group)
+        return arrays, attributes
 
     def _holds_result(self) -> bool:
         attributes = self.attributes
-        try:
-            return attributes.get("result") is not None and all(
-                _checksum(np.asarray(self.array("", name)[...])) == checksum
-                for name, checksum in attributes["result_crc32"].items()
-            )
-        except _DAMAGE:
-            return False
+        return (
+            attributes.get("result") is not None
+            and read_variables(self.path, attributes["seal"], attributes["result"]) is not None
+            and all(map(self.kept, attributes["kept"]))
+        )
 
     def chunks(self, group: str) -> list[tuple[range, bool]]:
-        """Each chunk's rows, and whether it is done: every output passes its checksum and holds no NaN."""
-        if not (arrays := self._outputs(group)):
+        """Each chunk's rows, and whether it is done: every output has its file, which passes its checksum."""
+        found = [Column.find(self.path / group / name) for name in self.attributes["rounds"][group]]
+        columns = [column for column in found if column]
+        if len(columns) < len(found):
             return [(range(0), False)]
-        rows, size = arrays[0].shape[0], arrays[0].chunks[0]
-        chunks = [range(start, min(start + size, rows)) for start in range(0, rows, size)]
-        return [(chunk, all(_intact(array, chunk) for array in arrays)) for chunk in chunks]
+        return [(rows, all(column.holds(rows) for column in columns)) for rows in columns[0].chunks()]
 
     def blocks(self, group: str, name: str, rows: int = 2**17) -> Iterator[np.ndarray]:
         """An output in pieces whose bounds do not depend on its chunks, so that rounding cannot either."""
@@ -176,55 +202,27 @@ class Store:
         return self.attributes["result"]
 
     def forget_result(self) -> None:
-        if self.attributes.get("result") is not None:
-            _write_attributes(self.path, lambda root: root.attrs.update(result=None))
+        """With its arrays, so that a partial store cannot pass for a finished one."""
+        if (attributes := self.attributes).get("result") is not None:
+            self._group("").update_attributes({"result": None})
+            for name in attributes["seal"]["arrays"]:
+                shutil.rmtree(self.path / name, ignore_errors=True)
 
     def finish(self, result: dict[str, Any], variables: dict[str, Variable], config: dict[str, Any]) -> None:
-        def write(root: zarr.Group) -> None:
-            for name, (dimensions, values, description) in variables.items():
-                output = Output(dimensions, values.shape[1:], description)
-                _create_array(root, name, output, values.shape, max(len(values), 1), values.dtype)[...] = values
-            checksums = {name: _checksum(variable.values) for name, variable in variables.items()}
-            root.update_attributes({"result": result, "result_crc32": checksums, "config": config})
-
         self.forget_result()
         shutil.rmtree(self.path / _CHECKPOINTS, ignore_errors=True)
-        _write_attributes(self.path, write)
+        for draft in self.path.rglob("*.partial"):  # of writers that were killed
+            draft.unlink(missing_ok=True)
+        seal = write_variables(self.path, variables, result)
+        self._consolidate()
+        record = {"result": result, "seal": seal, "kept": sorted(self._kept_groups), "config": config}
+        zarr.open_group(self.path, mode="r+").update_attributes(record)
 
     def checkpoint_file(self, group: str, rows: range) -> Path:
-        return self.path / _CHECKPOINTS / f"{group}-{rows.start}.npz"
+        return self.path / _CHECKPOINTS / f"{group.replace('/', '.')}-{rows.start}-{rows.stop}.npz"
 
-
-def write_rows(store: Path, group: str, rows: range, values: dict[str, np.ndarray]) -> None:
-    for name, value in values.items():
-        if np.isnan(value).any():
-            raise FloatingPointError(f"{name} is NaN in rows {rows.start} to {rows.stop - 1}")
-        zarr.open_array(store / group / name, mode="r+")[rows.start : rows.stop] = value
-
-
-def _create_array(
-    group: zarr.Group, name: str, output: Output, shape: tuple[int, ...], chunk_rows: int, dtype: Any = float
-) -> zarr.Array:
-    return group.create_array(
-        name,
-        shape=shape,
-        chunks=(chunk_rows, *(max(size, 1) for size in shape[1:])),
-        dtype=dtype,
-        fill_value=np.nan if np.dtype(dtype).kind == "f" else 0,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()],
-        dimension_names=output.dimensions,
-        attributes={"description": output.description},
-        overwrite=True,
-    )
-
-
-def _checksum(values: np.ndarray) -> int:
-    """With one bit pattern for NaN: a chunk that is all NaN is not written, and reads back as the fill value."""
-    return zlib.crc32(np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes())
-
-
-def _intact(array: zarr.Array, rows: range) -> bool:
-    try:
-        return not np.isnan(array[rows.start : rows.stop]).any()
-    except _DAMAGE:
-        return False
+    def write(self, work: Round, rows: range, values: dict[str, np.ndarray]) -> None:
+        for name, output in work.outputs.items():
+            if not output.allow_nan and np.isnan(values[name]).any():
+                raise FloatingPointError(f"{name} is NaN in rows {rows.start} to {rows.stop - 1}")
+            Column(self.path / work.group / name).write(rows, values[name])

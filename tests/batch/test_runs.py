@@ -119,7 +119,7 @@ def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     assert as_json("report", "store") == as_json("report", "undisturbed")
 
 
-@pytest.mark.parametrize("lost", ["gap_log_probability/c", "entry_pressure_mean", "model0_sweeps96"])
+@pytest.mark.parametrize("lost", ["gap_log_probability", "entry_pressure_mean", "model0_sweeps96"])
 def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     write_study([2] * 5, "")
     succeed(*RUN)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-_CANDIDATES_PER_POINT, _FEWEST_CANDIDATES = 4, 1000
-_BLOCK = 256
+_CANDIDATES_PER_POINT = 8
 
 
 def latin_hypercube(count: int, inputs: int, rng: np.random.Generator) -> np.ndarray:
@@ -13,23 +12,23 @@ def latin_hypercube(count: int, inputs: int, rng: np.random.Generator) -> np.nda
 
 
 def space_filling(sample: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The indices of `count` rows that are spread out, and still distributed as the sample is.
+    """The indices of `count` rows that are spread out, though every row is equally likely to be among them.
 
-    Each next row is the one that most lowers the energy distance to the sample. Maximin would crowd the boundary.
+    The local pivotal method: the closest rows compete for their joint chance. Maximin would crowd the boundary.
     """
-    from scipy.spatial.distance import cdist
+    from scipy.spatial import KDTree
 
-    candidates = rng.permutation(len(sample))[: max(_CANDIDATES_PER_POINT * count, _FEWEST_CANDIDATES)]
-    if count >= len(candidates):
-        return candidates
-    spread = sample.std(axis=0)
-    points = sample[candidates] / np.where(spread > 0, spread, 1.0)
-    blocks = np.array_split(points, len(points) // _BLOCK + 1)
-    to_sample = np.concatenate([cdist(block, points).mean(axis=1) for block in blocks])
-    to_chosen, chosen = np.zeros(len(points)), np.empty(count, int)
-    for number in range(count):
-        best = chosen[number] = np.argmin(to_sample - to_chosen / (number + 1))
-        distance = cdist(points[best, None], points)[0]
-        to_chosen += distance
-        to_sample[distance == 0] = np.inf
-    return candidates[chosen]
+    rows = rng.permutation(len(sample))[: _CANDIDATES_PER_POINT * count]
+    spread, certain = sample.std(axis=0), len(rows)
+    points = sample[rows] / np.where(spread > 0, spread, 1.0)
+    chance = np.full(len(rows), min(count, certain))  # in whole parts of `certain`, so that the count is exact
+    while len(rivals := np.flatnonzero((chance > 0) & (chance < certain))):
+        distance, pairs = KDTree(points[rivals]).query(points[rivals], 2, eps=1.0)
+        met: set[int] = set()
+        for one, other in rivals[pairs[np.argsort(distance[:, 1])]].tolist():
+            if one not in met and other not in met:
+                met |= {one, other}
+                joint = chance[one] + chance[other]
+                high, low = min(joint, certain), max(joint - certain, 0)
+                chance[[one, other]] = (high, low) if rng.random() * (high - low) < chance[one] - low else (low, high)
+    return rows[chance > 0]

@@ -1,11 +1,11 @@
 """Read TOML configs, apply --set, and turn validation failures into messages."""
 
-import copy
 import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -42,11 +42,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
 
 
+def _anchor_nested(value: Any, folder: Path) -> None:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            _anchor_nested(item, folder)
+        elif key in _PATH_KEYS and isinstance(item, str):
+            value[key] = str(folder / Path(item).expanduser())
+
+
 def _anchor_paths(config: dict[str, Any], folder: Path) -> None:
-    for section in config.values():
-        for key in _PATH_KEYS if isinstance(section, dict) else ():
-            if isinstance(section.get(key), str):
-                section[key] = str(folder / Path(section[key]).expanduser())
+    _anchor_nested(config, folder)
     for name, target in config["models"].items() if isinstance(config.get("models"), dict) else ():
         if isinstance(target, str) and ".py:" in target:
             config["models"][name] = str(folder / Path(target).expanduser())
@@ -67,10 +72,14 @@ def _apply(config: dict[str, Any], setting: str) -> None:
         config[key] = text
 
 
+def _copy_sections(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _copy_sections(value) if isinstance(value, Mapping) else value for key, value in config.items()}
+
+
 def load(config: Config, settings: Sequence[str] = ()) -> dict[str, Any]:
     """Paths in a file are relative to it. Those in a mapping or in `settings` are relative to the working directory."""
     if isinstance(config, Mapping):
-        raw = {key: copy.copy(value) for key, value in config.items()}
+        raw = _copy_sections(config)
     else:
         raw = read_toml(Path(config))
         _anchor_paths(raw, Path(config).parent)
@@ -79,27 +88,58 @@ def load(config: Config, settings: Sequence[str] = ()) -> dict[str, Any]:
     return raw
 
 
-def _keys(schema: Any, location: Sequence[str]) -> list[str]:
-    for name in location:
-        annotation = schema.model_fields[name].annotation
-        schema = next(option for option in (annotation, *get_args(annotation)) if hasattr(option, "model_fields"))
-    return list(schema.model_fields)
+def _options(annotation: Any) -> list[Any]:
+    """The members of a union, without their annotations."""
+    if get_origin(annotation) is Annotated:
+        return _options(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [option for member in get_args(annotation) for option in _options(member)]
+    return [annotation]
+
+
+def _fields(options: Sequence[Any]) -> dict[str, Any]:
+    fields = (field for option in options for field in getattr(option, "model_fields", {}).items())
+    return {field.alias or name: field.annotation for name, field in fields}
+
+
+def _follow(schema: Any, location: Sequence[str | int]) -> tuple[str, list[str]]:
+    """A place's name as users write it, such as waves[2].runs, and the keys that it takes."""
+    name, options = "", [schema]
+    for part in location:
+        fields = _fields(options)
+        holders = (dict, Mapping) if isinstance(part, str) else (list, tuple, Sequence)
+        items = [get_args(option)[-isinstance(part, str)] for option in options if get_origin(option) in holders]
+        if part in fields:
+            options = _options(fields[str(part)])
+        elif members := [option for option in options if getattr(option, "__name__", None) == part]:
+            options = members
+            continue
+        elif items and not (len(options) > 1 and "[" in str(part)) and part != "[key]":
+            options = [option for item in items for option in _options(item)]
+        elif isinstance(part, str):  # pydantic's label for a member of a union
+            continue
+        name += f"[{part + 1}]" if isinstance(part, int) else f".{part}"
+    return name, list(_fields(options))
 
 
 def validate(schema: type[Schema], raw: Any, section: str = "") -> Schema:
     try:
         return schema.model_validate(raw)
     except ValidationError as failure:
-        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    location = [str(part) for part in error["loc"]]
-    names = [section] * bool(section) + [part for part in location if part.isidentifier()]
+        # A misspelt key explains other errors. Of a union's members, the one that got furthest was meant.
+        error = min(failure.errors(), key=lambda error: (error["type"] != "extra_forbidden", -len(error["loc"])))
     if error["type"] == "extra_forbidden":
-        place = f"[{'.'.join(names[:-1])}]" if len(location) > 1 or section else "the config"
-        raise InputError(unknown_key_message(location[-1], _keys(schema, location[:-1]), place))
+        parent, keys = _follow(schema, error["loc"][:-1])
+        place = (section + parent).lstrip(".")
+        raise InputError(unknown_key_message(str(error["loc"][-1]), keys, f"[{place}]" if place else "the config"))
+    name = (section + _follow(schema, error["loc"])[0]).lstrip(".")
     if error["type"] == "missing":
-        raise InputError(f"The config needs {'.'.join(names)}. See docs/config.md.")
+        raise InputError(f"The config needs {name}. See docs/config.md.")
     found = "" if isinstance(error["input"], dict) else f" = {str(error['input'])[:60]}"
-    raise InputError(f"{'.'.join(names)}{found}: {error['msg'].removeprefix('Value error, ')}.")
+    reason = error["msg"].removeprefix("Value error, ").removesuffix(".")
+    if error["type"] == "model_type":
+        reason = f"give a section with keys from {', '.join(_follow(schema, error['loc'])[1])}"
+    raise InputError(f"{name}{found}: {reason}." if name else f"{reason}.")
 
 
 def strict_json(value: Any) -> Any:

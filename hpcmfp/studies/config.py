@@ -18,6 +18,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 FilePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 

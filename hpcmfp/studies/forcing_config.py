@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hpcmfp.studies import forcing_units as units
-from hpcmfp.studies.config import AnyCase, FilePath, Section
+from hpcmfp.studies.config import AnyCase, AsList, FilePath
 from hpcmfp.studies.periods import Duration, Period
+from hpcmfp.studies.table_section import TableSettings
 
 MAX_GAUGES = 200
 
-_AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _Positive = Annotated[float, Field(gt=0)]
 _OF_ONE_FILE = "time", "names", "sheet", "select"
 
@@ -24,18 +24,14 @@ def _zone(name: str) -> str:
         raise ValueError('give the name of a time zone, such as "Europe/London"') from None
 
 
-class Source(Section):
+class Source(TableSettings):
     """Where readings are, and how to take them. What is not set comes from the enclosing section."""
 
-    path: FilePath | None = None
-    time: Annotated[list[str], _AsList, Field(min_length=1, max_length=6)] | None = None
+    time: Annotated[list[str], AsList, Field(min_length=1, max_length=6)] | None = None
     names: list[str] | None = None
-    sheet: str | None = None
     select: dict[str, str | float] | None = None
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], AnyCase] | None = None
-    decimal: Literal[".", ","] | None = None
-    missing: Annotated[list[float | str], _AsList] | None = None
-    not_missing: Annotated[list[float], _AsList] | None = None
+    not_missing: Annotated[list[float], AsList] | None = None
     timezone: Annotated[str, AfterValidator(_zone)] | None = None
     stamp: Annotated[Literal["start", "end"], AnyCase] | None = None
     max_interval: Duration | None = None
@@ -71,9 +67,8 @@ class Gauge(Source):
     y: float | None = None
 
 
-class Kriging(Section):
+class Kriging(TableSettings):
     outline: Annotated[list[tuple[float, float]], Field(min_length=3)] | None = None
-    path: FilePath | None = None
     variogram: Annotated[Literal["linear", "exponential", "spherical"], AnyCase] = "linear"
     range: _Positive | None = None
     nugget: Annotated[float, Field(ge=0, le=1)] = 0

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.readers.tables import read_columns
 from hpcmfp.studies.forcing_config import Kriging, Rain
 
 _POINTS_A_SIDE = 64
@@ -17,10 +16,7 @@ def catchment_points(kriging: Kriging) -> np.ndarray:
     """The centres of a grid's cells that lie inside the outline."""
     from matplotlib.path import Path
 
-    if kriging.path:
-        outline = np.column_stack(list(read_columns(kriging.path, ["x", "y"]).values()))
-    else:
-        outline = np.array(kriging.outline)
+    outline = np.column_stack(list(kriging.read(["x", "y"]).values())) if kriging.path else np.array(kriging.outline)
     centres = np.linspace(outline.min(axis=0), outline.max(axis=0), 2 * _POINTS_A_SIDE + 1)[1::2]
     points = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
     points = points[Path(outline).contains_points(points)]

@@ -1,0 +1,98 @@
+"""The inputs that no wave has ruled out, and uniform samples of them, however small a share of the box they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmfp.bayes_linear.implausibility import Cut
+
+SMALLEST_SHARE = 1e-12  # a cut that keeps less of the region before it is taken to leave nothing
+
+_FIRST_POINTS, _FEWEST_CHAINS = 100_000, 2000
+_RUNG = 0.2  # the share of the points that each lower cutoff keeps
+_FEWEST_SWEEPS, _MOST_SWEEPS = 12, 60
+_WANTED_ACCEPTANCE = 0.3
+
+
+class Sample(NamedTuple):
+    points: np.ndarray  # uniform in the region; if that is empty, the least implausible points that were found
+    volume: float  # the region's share of the box
+
+
+@dataclass(frozen=True)
+class Region:
+    bounds: np.ndarray  # (input, 2)
+    cuts: Sequence[Cut] = ()
+
+    def contains(self, x: np.ndarray, last_cutoff: float | None = None) -> np.ndarray:
+        lower, upper = np.transpose(self.bounds)
+        inside = ((x >= lower) & (x <= upper)).all(axis=1)
+        for number, cut in enumerate(self.cuts, 1):
+            inside[inside] = cut.keeps(x[inside], last_cutoff if number == len(self.cuts) else None)
+        return inside
+
+    def sample(self, count: int, rng: np.random.Generator) -> Sample:
+        """At least `count` points."""
+        lower, upper = np.transpose(self.bounds)
+        sample = Sample(rng.uniform(lower, upper, (max(_FIRST_POINTS, count), len(lower))), 1.0)
+        for number in range(len(self.cuts)):
+            if sample.volume > 0:
+                sample = Region(self.bounds, self.cuts[: number + 1]).narrow(sample, count, rng)
+        return sample
+
+    def narrow(self, before: Sample, count: int, rng: np.random.Generator) -> Sample:
+        """At least `count` points, from a sample of the region before the last cut.
+
+        If too few survive, the cutoff is lowered rung by rung (subset simulation). At each, the survivors are copied
+        and moved apart, and the volume is multiplied by their share.
+        """
+        cut, points, count = self.cuts[-1], before.points, max(count, _FEWEST_CHAINS)
+        if (kept := cut.keeps(points)).sum() >= count:
+            return Sample(points[kept], before.volume * kept.mean())
+        level, share, steps = np.inf, 1.0, np.array([0.5, 0.5])
+        while level > cut.cutoff:
+            enough = max(int(_RUNG * min(count, len(points))), 1)
+            if kept.sum() >= enough:
+                level = cut.cutoff
+            else:
+                scores = cut.implausibility(points)
+                lower = scores[scores < level * (1 - 1e-9)]
+                if share < SMALLEST_SHARE or not len(lower):
+                    return Sample(points[np.argsort(scores)], 0.0)
+                level = max(np.sort(lower)[:enough][-1], cut.cutoff)
+                kept = scores <= level
+            share *= kept.mean()
+            points = self._scatter(points[kept], count, level, steps, rng)
+            kept = cut.keeps(points)
+        return Sample(points, before.volume * share)
+
+    def _scatter(
+        self, seeds: np.ndarray, count: int, level: float, steps: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Metropolis chains from the seeds, whose symmetric proposals leave the uniform distribution as it is.
+
+        Differences between seeds give steps the region's shape, in all inputs or in some, and at full length they
+        jump between its separate parts. The last kind of proposal draws one input afresh. `steps` adapts.
+        """
+        start = seeds[np.resize(rng.permutation(len(seeds)), count)]
+        points, (lower, upper), inputs = start.copy(), np.transpose(self.bounds), len(self.bounds)
+        for sweep in range(1, _MOST_SWEEPS + 1):
+            kind = rng.choice(4, count, p=[0.45, 0.25, 0.1, 0.2])
+            one, other = seeds[rng.integers(len(seeds), size=(2, count))]
+            move = (one - other) * np.r_[steps, 1.0, 0.0][kind, None]
+            move[kind < 2] *= rng.lognormal(0, 0.5, ((kind < 2).sum(), 1))
+            single = np.eye(inputs, dtype=bool)[rng.integers(inputs, size=count)]
+            move[kind == 1] *= (single | (rng.random(move.shape) < 0.3))[kind == 1]
+            move[kind == 3] = (single * (upper - lower) * rng.random((count, 1)))[kind == 3]
+            proposed = lower + (points + move - lower) % (upper - lower)  # wrapping round keeps it symmetric
+            accepted = self.contains(proposed, level)
+            points[accepted] = proposed[accepted]
+            steps[:] = np.minimum(
+                steps * np.exp([2 * (accepted[kind == k].mean() - _WANTED_ACCEPTANCE) for k in (0, 1)]), 1
+            )
+            # Independent of its start, a chain would be two variances from it.
+            if sweep >= _FEWEST_SWEEPS and (np.mean((points - start) ** 2, axis=0) >= 1.5 * points.var(axis=0)).all():
+                break
+        return points

@@ -1,0 +1,119 @@
+"""An emulator's global part: transformed inputs, and a quadratic in them whose terms are chosen from the runs."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+_WARPS = 0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.5, -4.5, 6.0, -6.0, 8.0
+_RUNS_PER_TERM, _MOST_TERMS = 5, 120
+_EXACT = 1e-20  # a share of the sum of squares that is only rounding
+
+
+def to_unit(x: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    return (x - bounds[:, 0]) / (bounds[:, 1] - bounds[:, 0])
+
+
+def transform(unit: np.ndarray, warps: np.ndarray) -> np.ndarray:
+    """From [0, 1] to [-1, 1]. On the way, a warp a turns u into ln(1 + (e^a - 1) u) / a.
+
+    So 0 is linear, ln(upper / lower) is the logarithm, and a negative warp stretches the upper end.
+    """
+    unit = unit.copy()
+    if (bent := warps != 0).any():
+        inside = np.clip(unit[:, bent], 0, 1)  # past the bounds it goes on linearly
+        unit[:, bent] += np.log1p(np.expm1(warps[bent]) * inside) / warps[bent] - inside
+    return 2 * unit - 1
+
+
+def basis(scaled: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """(point, term): the products of the inputs, each raised to its power in the term."""
+    columns = np.vstack([scaled.T, np.ones(len(scaled))])
+    terms, reached = np.ones((len(powers), len(scaled))), np.cumsum(powers, axis=1)
+    for factor in range(reached.max(initial=0)):
+        terms *= columns[(reached <= factor).sum(axis=1)]
+    return terms.T
+
+
+def quadratic_powers(active: np.ndarray) -> np.ndarray:
+    """The constant, then every linear term, square and interaction of the active inputs."""
+    factors = np.vstack([np.zeros(len(active), int), np.eye(len(active), dtype=int)[active]])
+    return np.array([left + right for left, right in combinations_with_replacement(factors, 2)])
+
+
+def _unexplained(terms: np.ndarray, values: np.ndarray) -> np.ndarray:
+    directions = qr(terms, mode="economic", check_finite=False)[0]
+    return values - directions @ (directions.T @ values)
+
+
+def adjusted_r_squared(terms: np.ndarray, y: np.ndarray) -> float:
+    spare = len(y) - terms.shape[1]
+    if spare < 1 or np.ptp(y) == 0:
+        return np.nan
+    return float(1 - np.sum(_unexplained(terms, (y - y.mean()) / y.std(ddof=1)) ** 2) / spare)
+
+
+def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Forward selection, then backward deletion, by BIC with a further price for each candidate of the same degree."""
+    runs, terms, degree = len(y), basis(scaled, candidates), candidates.sum(axis=1)
+    price = np.log(runs) + np.log(np.bincount(degree)[degree])
+    left, residual, floor = terms.copy(), y.copy(), _EXACT * (y @ y)
+    least_size = 1e-10 * np.einsum("ij,ij->j", terms, terms) + 1e-300
+    chosen, best = [], 0
+    while True:
+        chosen.append(best)
+        direction = left[:, best] / np.linalg.norm(left[:, best])
+        residual -= direction * (direction @ residual)
+        left -= np.outer(direction, direction @ left)
+        sizes, total = np.einsum("ij,ij->j", left, left), residual @ residual
+        explained = (residual @ left) ** 2 / np.where(sizes > least_size, sizes, np.inf)
+        gain = (runs - len(chosen)) * np.log((total + floor) / (np.maximum(total - explained, 0) + floor)) - price
+        best = int(np.argmax(gain))
+        if gain[best] <= 0 or len(chosen) >= min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS):
+            break
+    while len(chosen) > 1:
+        directions, triangle = qr(terms[:, chosen], mode="economic")
+        inverse, fitted = solve_triangular(triangle, np.eye(len(chosen))), directions.T @ y
+        total = np.sum((y - directions @ fitted) ** 2) + floor
+        lost = (inverse @ fitted) ** 2 / np.sum(inverse**2, axis=1)
+        worth = ((runs - len(chosen)) * np.log1p(lost / total) - price[chosen])[1:]
+        if worth.min() > 0:
+            break
+        del chosen[1 + int(np.argmin(worth))]
+    return candidates[sorted(chosen)]
+
+
+def _improve_warps(unit: np.ndarray, y: np.ndarray, bounds: np.ndarray, warps: np.ndarray, powers: np.ndarray) -> None:
+    """Give each input in turn the warp with which these terms fit best. Any but the linear one pays BIC's price."""
+    for index in np.flatnonzero(powers.any(axis=0)):
+        (lower, upper), own = bounds[index], np.eye(len(bounds), dtype=int)[index]
+        options = np.array([np.log(upper / lower), *_WARPS] if lower > 0 else _WARPS)
+        # With the lower-order terms, the fit does not depend on where a warp puts the input's zero.
+        with_input = powers[powers[:, index] > 0]
+        terms = np.unique(np.vstack([powers, with_input - own, own]), axis=0)
+        if terms.shape[0] > len(y) - 3:
+            continue
+        scaled, exponents = transform(unit, warps), terms[:, index]
+        fixed = qr(basis(scaled, terms[exponents == 0]), mode="economic")[0]
+        cofactors = basis(scaled, terms[exponents > 0] * (1 - own))
+        residual, totals = y - fixed @ (fixed.T @ y), []
+        for column in transform(unit[:, [index] * len(options)], options).T:
+            moving = cofactors * np.where(exponents[exponents > 0] == 1, column[:, None], column[:, None] ** 2)
+            totals.append(np.sum(_unexplained(moving - fixed @ (fixed.T @ moving), residual) ** 2))
+        scores = (len(y) - len(terms)) * np.log(np.array(totals) + _EXACT * (y @ y))
+        warps[index] = options[np.argmin(scores + (np.log(len(y)) + 2) * (options != 0))]
+
+
+def choose_trend(
+    unit: np.ndarray, y: np.ndarray, bounds: np.ndarray, active: np.ndarray, transforms: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs' warps and the terms' powers, for a standardised y."""
+    warps, candidates = np.zeros(len(bounds)), quadratic_powers(active)
+    powers = _select_terms(transform(unit, warps), y, candidates)
+    for _ in range(3 * transforms):
+        before = warps.copy()
+        _improve_warps(unit, y, bounds, warps, powers)
+        if (warps == before).all():
+            break
+        powers = _select_terms(transform(unit, warps), y, candidates)
+    return warps, powers

@@ -64,7 +64,9 @@ def _days(name: str, texts: Sequence[str], order: str | None) -> np.ndarray:
         each = min(readings, key=lambda each: np.isnat(readings[each]).sum())
         unread = np.isnat(readings[each])[rows]
         fault = _NOT_A_DATE if unread.all() else f"is not a date with the {_ORDERS[each]}, as others are. Correct it"
-        if order and unread.all():
+        if re.fullmatch(r"\d{5}([.,]\d+)?", texts[unread.argmax()]):
+            fault = "looks like a spreadsheet's count of days. Format the column as dates, and save it again"
+        elif order and unread.all():
             fault += ", and check date_order"
         raise CellError(name, unread.argmax(), fault)
     if len(fits) > 1 and len(distinct) > 31:  # two-digit years can pass for days, but not for a month of days in a row
@@ -85,23 +87,42 @@ def _joined(columns: Sequence[Sequence[str]]) -> Sequence[str]:
     if len(columns) == 1:
         return columns[0]
     date_parts, texts = 1 if len(columns) == 2 else 3, []
+    has_minutes = len(columns) == date_parts + 1 and any(re.fullmatch(r" *\d{3,4} *", cell) for cell in columns[-1])
     for row in zip(*columns, strict=True):
         parts = [re.sub(r"\.0+$", "", cell.strip()) for cell in row]
         clock = ":".join(part.zfill(2) if part else "?" for part in parts[date_parts:])
         if clock.isdigit():
-            clock = f"{clock}:00" if len(clock) == 2 else f"{clock[:-2]}:{clock[-2:]}"
+            clock = f"{clock[:-2] or 0}:{clock[-2:]}" if has_minutes else f"{clock}:00"
         texts.append(f"{'-'.join(parts[:date_parts])} {clock}")
     return texts
+
+
+def _refuse_swapped(name: str, times: np.ndarray) -> None:
+    """A spreadsheet set for another country swaps day and month where it can. Sorting would hide that."""
+    if (falls := np.diff(times) < np.timedelta64(0)).any():
+        index = pd.DatetimeIndex(times)
+        month, day = (np.where(index.day <= 12, *pair) for pair in ((index.day, index.month), (index.month, index.day)))
+        if (np.diff((index.year * 12 + month) * 31 + day) >= 0).all() and (
+            np.diff(index.normalize()).min() < np.timedelta64(0)
+        ):
+            fault = "is out of order, as day and month are swapped in some rows. Export the dates again, year first"
+            raise CellError(name, falls.argmax() + 1, fault)
 
 
 def read_times(columns: Mapping[str, Sequence[str]], order: str | None) -> tuple[np.ndarray, bool]:
     """Times to the second, and whether they had offsets, in which case they are now in UTC."""
     name, cells = next(iter(columns)), _joined(list(columns.values()))
+    times, is_utc = _times(name, cells, "ymd" if len(columns) > 2 and not order else order)
+    _refuse_swapped(name, times)
+    return times, is_utc
+
+
+def _times(name: str, cells: Sequence[str], order: str | None) -> tuple[np.ndarray, bool]:
     if all(map(_ISO.fullmatch, cells)):
         with suppress(ValueError):
             return np.array(cells, "M8[s]"), False
     texts, seconds, offsets = zip(*map(_split, cells), strict=True)
-    times = _days(name, texts, "ymd" if len(columns) > 2 and not order else order) + np.rint(seconds).astype("m8[s]")
+    times = _days(name, texts, order) + np.rint(seconds).astype("m8[s]")
     has_offset = ~np.isnan(offsets)
     if not (has_offset.any() and any(seconds)):  # midnights are dates, whatever their offsets
         return times, False

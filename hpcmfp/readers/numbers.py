@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", "missing", "-", "--", "---", "?", "."}
+NO_VALUE |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "<na>"}
 MISSING_CODES = -999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -32767, -32768
 
 _PLAIN = str.maketrans(
@@ -52,8 +53,9 @@ def _readings(name: str, cells: Sequence[str], marks: str, blanks: Collection[st
         except ValueError:
             pass
         else:
-            could_group = "," in marks and all(_read(cell, ",") is not None for cell in cells if "." in cell)
-            if not could_group:
+            if not any("." in cell for cell in cells):
+                return dict.fromkeys(marks, plain)
+            if "," not in marks or any(_read(cell.strip(), ",") is None for cell in cells if "." in cell):
                 return {".": plain}
     known: dict[str, dict[str, float | None]] = {mark: {} for mark in marks}
     for cell in dict.fromkeys(cells):
@@ -61,7 +63,7 @@ def _readings(name: str, cells: Sequence[str], marks: str, blanks: Collection[st
         is_blank = text in blanks or text.lstrip("+-") in ("inf", "infinity")
         read = {mark: np.nan if is_blank else _read(text, mark) for mark in known}
         if all(value is None for value in read.values()):
-            fault = "is not a number. Correct it, or empty the cell if it has no value"
+            fault = "is not a number. Correct it, or list it in missing = [...] if it stands for no value"
             if is_number(cell):
                 fault = "has another decimal mark than " + ("the cells above" if len(marks) > 1 else "decimal says")
                 fault += ". Use one mark throughout"

@@ -9,7 +9,7 @@ import numpy as np
 from hpcmfp.errors import InputError
 from hpcmfp.readers.dates import read_times
 from hpcmfp.readers.numbers import MISSING_CODES, is_code
-from hpcmfp.readers.table_rows import MAX_ROWS
+from hpcmfp.readers.table_files import MAX_ROWS
 from hpcmfp.readers.tables import Table, locate
 
 NETCDF = ".nc", ".nc4", ".cdf", ".netcdf"
@@ -39,12 +39,15 @@ def read_table(
     table: Table,
     columns: Collection[str],
     time: Sequence[str] | None,
+    select: Mapping[str, str | float],
     date_order: str | None,
     decimal: str | None,
     missing: Collection[float | str],
 ) -> Records:
     time = time or _time_columns(table)
-    table.load([*columns, *time])
+    table.load([*columns, *time, *select])
+    for column, label in select.items():
+        table.keep(column, label)
     with table.naming_cells():
         times, is_utc = read_times({name: table.cells[name] for name in time}, date_order)
     return Records(times, is_utc, table.numbers(columns, columns, decimal, missing), {})

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.readers.numbers import CellError, read_numbers
-from hpcmfp.readers.table_rows import body, find_layout, fold
+from hpcmfp.readers.table_layout import body, find_layout, fold
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:
@@ -60,6 +60,16 @@ class Table:
         if not self.lines:
             raise InputError(f"{self.path} has no rows of values below its header.")
 
+    def keep(self, column: str, label: str | float) -> None:
+        """Drop the rows that have another label in this column, which must be loaded like all that are needed."""
+        cells = self.cells[column]
+        rows = [row for row, cell in enumerate(cells) if fold(cell) == fold(str(label))]
+        if not rows:
+            some = ", ".join(list(dict.fromkeys(cells))[:5])
+            raise InputError(f"{self.path} has no {column} = {label!r} to select. Its values start with {some}.")
+        self.lines = [self.lines[row] for row in rows]
+        self.cells = {name: [cells[row] for row in rows] for name, cells in self.cells.items()}
+
     @contextmanager
     def naming_cells(self) -> Iterator[None]:
         try:
@@ -104,4 +114,8 @@ def read_columns(
     are NaN. Elsewhere they are errors.
     """
     table = Table(path, [*columns, *optional], sheet=sheet)
-    return table.numbers([*columns, *(name for name in optional if name in table)], gaps, decimal, missing)
+    numbers = table.numbers([*columns, *(name for name in optional if name in table)], gaps, decimal, missing)
+    for name, values in numbers.items():
+        if np.isnan(values).all():
+            raise InputError(f"{path}: column {name} has no values. Fill it in, or name another.")
+    return numbers

@@ -8,12 +8,12 @@ import pyet
 
 from hpcmfp.errors import InputError
 from hpcmfp.studies.forcing_config import Weather
-from hpcmfp.studies.forcing_readings import Grid
+from hpcmfp.studies.forcing_readings import Grid, Readings
 from hpcmfp.studies.forcing_units import DAY
 
 _ALBEDO = 0.23
 _LOWEST_SUN = 0.3  # radians. Below it, radiation says little about cloud
-_DAILY_ONLY = "max_temperature", "sunshine", "daylight"
+_DAILY_ONLY = "max_temperature", "max_humidity", "sunshine", "daylight"
 
 
 def _sun(time: pd.DatetimeIndex, hours: float, weather: Weather, utc_offset: float) -> tuple[np.ndarray, np.ndarray]:
@@ -78,12 +78,18 @@ def _vapour_pressure(data: pd.DataFrame) -> pd.Series:
     return pyet.calc_ea(*map(data.get, names), ea=data.get("vapour_pressure"))
 
 
-def evaporation_step(study_step: int, steps: Mapping[str, int | None]) -> int:
-    """A day for daily weather. Otherwise an hour, or the weather's or the study's own step if that is finer."""
-    longest = max(step or 3600 for step in steps.values())
-    if longest >= DAY or any(name in steps for name in _DAILY_ONLY):
-        return DAY
-    return max(longest, min(study_step, 3600))
+def evaporation_step(study_step: int, weather: Mapping[str, Readings]) -> int:
+    """A day for daily weather. Otherwise the weather's step, or up to an hour if the study's is longer."""
+    longest = min(study_step, 3600)
+    for name, readings in weather.items():
+        usual = readings.step or (np.median(readings.ends - readings.starts) if len(readings.starts) else DAY)
+        if usual > DAY / 4:
+            longest = DAY
+        elif name in _DAILY_ONLY:
+            raise InputError(f"forcing.weather.{name} is for daily records. Use temperature, humidity and radiation.")
+        else:
+            longest = max(longest, readings.step or 3600)
+    return longest
 
 
 def penman_monteith(

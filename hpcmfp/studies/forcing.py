@@ -9,7 +9,6 @@ from datetime import datetime
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.readers.table_rows import MAX_ROWS
 from hpcmfp.studies.forcing_config import WEATHER, ForcingSection
 from hpcmfp.studies.forcing_readings import Grid, Readings, Rows, clock_change_advice, name_time
 from hpcmfp.studies.forcing_units import DAY, FLOW, PET, RAIN
@@ -17,6 +16,8 @@ from hpcmfp.studies.gauges import areal_rain
 from hpcmfp.studies.periods import Date, Period, first_second, last_second, name_duration
 
 __all__ = ["Date", "Forcing", "ForcingSection", "Period", "load_forcing"]
+
+MAX_GAUGE_STEPS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +68,6 @@ def _grid(section: ForcingSection, gauges: Sequence[Readings], others: Sequence[
     start = -((origin - first) // step)
     if stop <= start:
         raise InputError("Rain and evaporation have no whole step in common. Check their dates, start, end and step.")
-    if stop - start > MAX_ROWS:
-        raise InputError(f"The forcing is over the limit of {MAX_ROWS:,} steps. Check its dates, start, end and step.")
     return Grid(int(origin + start * step), step, int(stop - start))
 
 
@@ -119,6 +118,8 @@ def _extents(rows: Sequence[Rows], section: ForcingSection) -> list[Readings]:
 
 
 def _rain(gauges: Sequence[Rows], grid: Grid, section: ForcingSection) -> np.ndarray:
+    if len(gauges) * grid.size > MAX_GAUGE_STEPS:
+        raise InputError(f"The rain is over the limit of {MAX_GAUGE_STEPS:,} gauges times steps. Set a longer step.")
     readings = np.column_stack([_on_grid(gauge, grid, section) for gauge in gauges])
     if not section.rain.gauges:
         return _whole(readings[:, 0], grid, gauges[0].name)
@@ -132,7 +133,7 @@ def _evaporation(rows: Sequence[Rows], grid: Grid, section: ForcingSection) -> n
 
     named = {each.key.rpartition(".")[2]: each for each in rows}
     extents = {name: each.intervals(grid.span) for name, each in named.items()}
-    step = evaporation_step(grid.step, {name: extent.step for name, extent in extents.items()})
+    step = evaporation_step(grid.step, extents)
     origin = next((int(e.starts[0]) for e in extents.values() if e.step == step and len(e.starts)), grid.start)
     start = grid.start - (grid.start - origin) % step
     own = Grid(start, step, -((start - grid.span[1]) // step))

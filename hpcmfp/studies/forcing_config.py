@@ -13,6 +13,7 @@ from hpcmfp.studies.table_section import TableSettings
 
 MAX_GAUGES = 200
 
+_Name = Annotated[str, Field(min_length=1)]
 _Positive = Annotated[float, Field(gt=0)]
 _OF_ONE_FILE = "time", "names", "sheet", "select"
 
@@ -29,7 +30,7 @@ class Source(TableSettings):
 
     time: Annotated[list[str], AsList, Field(min_length=1, max_length=6)] | None = None
     names: list[str] | None = None
-    select: dict[str, str | float] | None = None
+    select: dict[str, str | int | float] | None = None
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], AnyCase] | None = None
     not_missing: Annotated[list[float], AsList] | None = None
     timezone: Annotated[str, AfterValidator(_zone)] | None = None
@@ -45,7 +46,7 @@ class Source(TableSettings):
 
 
 class Series(Source):
-    column: str
+    column: _Name
     units: str
     negative: Annotated[Literal["refuse", "zero", "gap"], AnyCase] = "refuse"
 
@@ -60,7 +61,7 @@ def _measuring(quantity: units.Quantity) -> Callable[[Any], Any]:
 
 
 class Gauge(Source):
-    column: str
+    column: _Name
     units: str | None = None
     weight: _Positive | None = None
     x: float | None = None

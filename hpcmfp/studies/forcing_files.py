@@ -30,12 +30,12 @@ def _in_utc(time: np.ndarray, source: Source) -> np.ndarray:
 
 def _read(source: Source, columns: Sequence[str]) -> Records:
     assert source.path
-    missing = source.missing or ()
+    missing, select = source.missing or (), source.select or {}
     if source.path.suffix.lower() in NETCDF:
-        records = read_netcdf(source.path, columns, source.time, source.select or {}, missing)
+        records = read_netcdf(source.path, columns, source.time, select, missing)
     else:
         table = Table(source.path, [*columns, *(source.time or ())], source.names, source.sheet)
-        records = read_table(table, columns, source.time, source.date_order, source.decimal, missing)
+        records = read_table(table, columns, source.time, select, source.date_order, source.decimal, missing)
     if source.timezone and not records.is_utc and not _is_daily(records):
         return records._replace(time=_in_utc(records.time, source), is_utc=True)
     return records

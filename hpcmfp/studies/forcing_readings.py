@@ -1,18 +1,19 @@
 """One series: its rows as checked readings over intervals, and those shared between a study's steps."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.readers.numbers import is_code
+from hpcmfp.readers.table_files import MAX_ROWS
 from hpcmfp.studies.forcing_config import Series
 from hpcmfp.studies.forcing_units import DAY, Quantity
 from hpcmfp.studies.periods import name_duration
 
-_NEGATIVE_CODES = -99, -99.9, -99.99
-_DOUBTFUL_CODES = 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 32767, 65535
+_NEGATIVE_CODES = {-99, -99.9, -99.99}
+_DOUBTFUL_CODES = {99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 32767, 65535}
+_NEW_STEP = 10  # long intervals in a row
 _CLOCK_CHANGE = ' If the clock changed for daylight saving then, set timezone, such as timezone = "Europe/London".'
 
 
@@ -27,12 +28,19 @@ def clock_change_advice(seconds: int, jump: int) -> str:
     return _CLOCK_CHANGE if is_likely else ""
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True)
+class Grid:
     """Equal steps. Times here are seconds since 1970 on the forcing's clock."""
 
     start: int
     step: int
     size: int
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_ROWS:
+            raise InputError(
+                f"The forcing is over the limit of {MAX_ROWS:,} steps. Check its dates, start, end and step."
+            )
 
     @property
     def edges(self) -> np.ndarray:
@@ -116,10 +124,14 @@ class Rows:
         if (jumps == 0).any():
             when = time[(jumps == 0).argmax()]
             advice = clock_change_advice(when, 3600) if (jumps == 0).mean() < 0.4 else ""
-            advice = advice or " Keep one, or list in time every column that makes up the time."
+            advice = advice or " Keep one, set select for a station, or list in time all the columns of the time."
             raise self.error(f"has more than one row for {name_time(when)}.{advice}")
-        if (jumps % step).any():
-            row = (jumps % step > 0).argmax()
+        is_irregular = jumps % step > 0
+        if len(jumps) >= _NEW_STEP:  # absent rows are gaps, unless they make up a longer step
+            runs = np.lib.stride_tricks.sliding_window_view(jumps != step, _NEW_STEP).all(axis=1)
+            is_irregular[np.flatnonzero(runs)] = True
+        if is_irregular.any():
+            row = is_irregular.argmax()
             raise self.error(
                 f"has an irregular step: {name_time(time[row])} is followed by {name_time(time[row + 1])}, and the "
                 f"usual step is {name_duration(step)}. Correct the time, or set max_interval and stamp for readings "
@@ -146,17 +158,14 @@ class Rows:
 
     def _without_codes(self, values: np.ndarray, stamps: np.ndarray) -> np.ndarray:
         """A positive code could be a reading, so one that stands out from its neighbours needs a setting."""
-        unit = self.quantity.unit(self.series.units)
-        if not (unit and self.quantity.lowest < -99 * unit.scale + unit.offset):
-            values = np.where(is_code(values, _NEGATIVE_CODES), np.nan, values)
+        genuine = set(self.series.not_missing or ())
+        values = np.where(is_code(values, _NEGATIVE_CODES - genuine), np.nan, values)
         known = np.flatnonzero(~np.isnan(values))
         changes = np.flatnonzero(np.diff(values[known], prepend=np.nan) != 0)
         levels, repeats = values[known[changes]], np.diff(changes, append=len(known))
         around = np.pad(levels, 1)
         stands_out = (levels > 2 * np.maximum(around[:-2], around[2:])) | ((repeats > 2) & (levels > 999))
-        if self.quantity.highest not in (None, 99):  # weather: its limits tell codes from readings
-            stands_out &= levels > 999
-        doubtful = stands_out & is_code(levels, set(_DOUBTFUL_CODES) - set(self.series.not_missing or ()))
+        doubtful = stands_out & is_code(levels, _DOUBTFUL_CODES - genuine)
         if doubtful.any():
             code, when = f"{levels[doubtful.argmax()]:g}", name_time(stamps[known[changes[doubtful.argmax()]]])
             raise self.error(
@@ -176,17 +185,18 @@ class Rows:
                 )
         values = unit.convert(raw, seconds, area)
         is_negative = (values < 0) & (quantity.lowest == 0)
+        is_slight = is_negative & (np.minimum(raw, values) > -9)  # anything lower is no dew and no drift
         if self.series.negative == "gap":
             values[is_negative] = np.nan
         elif self.series.negative == "zero":
-            values[is_negative & (values > -9)] = 0  # anything lower is no dew and no drift
+            values[is_slight] = 0
         for impossible, fault in (values < quantity.lowest, "below"), (values > quantity.ceiling(seconds), "above"):
             if impossible.any():
                 row = impossible.argmax()
                 advice = (
                     f"Check the units{' and area_km2' * unit.per_area}, or set missing = [{raw[row]:g}] for a code."
                 )
-                if is_negative[row] and values[row] > -9:
+                if is_slight[row]:
                     advice += ' negative = "zero" raises small negative values to 0, and negative = "gap" drops them.'
                 raise self.error(
                     f"is {raw[row]:g} {self.series.units} at {name_time(stamps[row])}, {fault} what is possible "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -47,16 +48,14 @@ def is_code(values: np.ndarray, codes: Collection[float]) -> np.ndarray:
 
 def _readings(name: str, cells: Sequence[str], marks: str, blanks: Collection[str]) -> dict[str, np.ndarray]:
     """The column under each decimal mark that fits all of it."""
-    if "." in marks:
-        try:
-            plain = np.array([cell or "nan" for cell in cells], float)
-        except ValueError:
-            pass
-        else:
-            if not any("." in cell for cell in cells):
+    for mark in marks:
+        other = ",."[mark == ","]
+        with suppress(ValueError):  # most columns have plain numbers only
+            plain = np.array([cell.replace(other, "?").replace(mark, ".") or "nan" for cell in cells], float)
+            if not any(mark in cell for cell in cells):
                 return dict.fromkeys(marks, plain)
-            if "," not in marks or any(_read(cell.strip(), ",") is None for cell in cells if "." in cell):
-                return {".": plain}
+            if other not in marks or any(_read(cell.strip(), other) is None for cell in cells if mark in cell):
+                return {mark: plain}
     known: dict[str, dict[str, float | None]] = {mark: {} for mark in marks}
     for cell in dict.fromkeys(cells):
         text = tidy(cell)

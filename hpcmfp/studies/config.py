@@ -53,9 +53,13 @@ def _anchor_nested(value: Any, folder: Path) -> None:
 
 def _anchor_paths(config: dict[str, Any], folder: Path) -> None:
     _anchor_nested(config, folder)
-    for name, target in config["models"].items() if isinstance(config.get("models"), dict) else ():
-        if isinstance(target, str) and ".py:" in target:
-            config["models"][name] = str(folder / Path(target).expanduser())
+    for code in config.get("models"), config.get("simulator"):
+        for name, target in code.items() if isinstance(code, dict) else ():
+            if name != "command" and isinstance(target, str) and ".py:" in target:
+                code[name] = str(folder / Path(target).expanduser())
+    simulator = config.get("simulator")
+    if isinstance(simulator, dict) and "command" in simulator and isinstance(simulator.setdefault("folder", "."), str):
+        simulator["folder"] = str(folder / Path(simulator["folder"]).expanduser())
 
 
 def _apply(config: dict[str, Any], setting: str) -> None:
@@ -135,7 +139,9 @@ def validate(schema: type[Schema], raw: Any, section: str = "") -> Schema:
         raise InputError(unknown_key_message(str(error["loc"][-1]), keys, f"[{place}]" if place else "the config"))
     name = (section + _follow(schema, error["loc"])[0]).lstrip(".")
     if error["type"] == "missing":
-        raise InputError(f"The config needs {name}. See docs/config.md.")
+        raise InputError(
+            f"The config needs {name}. See docs/{'forcing' if name.startswith('forcing') else 'config'}.md."
+        )
     found = "" if isinstance(error["input"], dict) else f" = {str(error['input'])[:60]}"
     reason = error["msg"].removeprefix("Value error, ").removesuffix(".")
     if error["type"] == "model_type":

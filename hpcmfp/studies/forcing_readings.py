@@ -115,8 +115,9 @@ class Rows:
     def _regular(self, span: tuple[float, float]) -> Readings:
         order = np.argsort(self.time, kind="stable")
         time, values = self.time[order], self.values[order]
-        jumps = np.diff(np.unique(time[(time >= span[0]) & (time <= span[1])]))
-        lengths, counts = np.unique(jumps if len(jumps) > 1 else np.diff(np.unique(time)), return_counts=True)
+        jumps = np.diff(time[(time >= span[0]) & (time <= span[1])])
+        jumps = jumps if np.count_nonzero(jumps) > 1 else np.diff(time)
+        lengths, counts = np.unique(jumps[jumps > 0], return_counts=True)
         step = int(lengths[counts.argmax()]) if len(lengths) else DAY
         starts = time - step * (self.series.stamp == "end")
         keep = (starts + step > span[0]) & (starts < span[1])

@@ -55,3 +55,10 @@ def test_a_date_as_end_includes_its_day(end, stop):
     period = Period(start="2003-01-01T03:00", end=end)
     assert period.steps(np.arange("2003-01-01", "2003-01-05", dtype="M8[h]").astype("M8[s]")) == slice(3, stop)
     assert Period(**period.model_dump(mode="json")) == period
+
+
+def test_a_simulators_files_are_relative_to_the_config():
+    Path("folder").mkdir()
+    Path("folder/study.toml").write_text('[simulator]\nfunction = "model.py:run"\ncommand = "run model.py:main"')
+    expected = {"function": "folder/model.py:run", "command": "run model.py:main", "folder": "folder"}
+    assert load("folder/study.toml")["simulator"] == expected

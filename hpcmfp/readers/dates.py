@@ -14,11 +14,10 @@ _CLOCK = re.compile(
     r"(?:^|[ t_,]+)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?$"
 )
-_COMPACT = re.compile(r"^(\d{4})(\d\d)(\d\d)(?:[t _]?(\d\d)(\d\d)?(\d\d)?(z?))?$")
+_COMPACT = re.compile(r"^(\d{4})-?(\d\d)-?(\d\d)(?:[t _]?(\d\d)(\d\d)?(\d\d)?(z?))?$")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _ORDERS = {"ymd": "year first", "dmy": "day first", "mdy": "month first"}
-_NOT_A_DATE = "is not a date such as 2008-12-31 09:00. Correct it, or set time to the column or columns of dates"
 
 
 def _split(cell: str) -> tuple[str, float, float]:
@@ -48,7 +47,7 @@ def _day(text: str, order: str) -> str:
     if month[:3] in _MONTHS:
         month = str(_MONTHS.index(month[:3]) + 1)
     if len(year) == 2:
-        year = ("19" if year >= "69" else "20") + year  # as POSIX has it
+        year = ("19" if year >= "40" else "20") + year
     return f"{year}-{month:0>2}-{day:0>2}" if len(year) == 4 and len(day) <= 2 else ""
 
 
@@ -63,11 +62,12 @@ def _days(name: str, texts: Sequence[str], order: str | None) -> np.ndarray:
     if not fits:
         each = min(readings, key=lambda each: np.isnat(readings[each]).sum())
         unread = np.isnat(readings[each])[rows]
-        fault = _NOT_A_DATE if unread.all() else f"is not a date with the {_ORDERS[each]}, as others are. Correct it"
+        fault = f"is not a date with the {_ORDERS[each]}, as others are. Correct it"
+        if unread.all():
+            fault = f"is not a date with the {_ORDERS[order]}" if order else "is not a date such as 2008-12-31 09:00"
+            fault += ". Correct it, or set time to the column of dates, or to those of year, month, day and so on"
         if re.fullmatch(r"\d{5}([.,]\d+)?", texts[unread.argmax()]):
             fault = "looks like a spreadsheet's count of days. Format the column as dates, and save it again"
-        elif order and unread.all():
-            fault += ", and check date_order"
         raise CellError(name, unread.argmax(), fault)
     if len(fits) > 1 and len(distinct) > 31:  # two-digit years can pass for days, but not for a month of days in a row
         fits = {
@@ -112,7 +112,7 @@ def _refuse_swapped(name: str, times: np.ndarray) -> None:
 def read_times(columns: Mapping[str, Sequence[str]], order: str | None) -> tuple[np.ndarray, bool]:
     """Times to the second, and whether they had offsets, in which case they are now in UTC."""
     name, cells = next(iter(columns)), _joined(list(columns.values()))
-    times, is_utc = _times(name, cells, "ymd" if len(columns) > 2 and not order else order)
+    times, is_utc = _times(name, cells, "ymd" if len(columns) > 2 else order)
     _refuse_swapped(name, times)
     return times, is_utc
 

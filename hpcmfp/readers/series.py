@@ -69,7 +69,11 @@ def _select(data: Any, select: Mapping[str, str | float], path: Path) -> Any:
     return data
 
 
-def _time_axis(data: Any, variable: Any, time: Sequence[str] | None, path: Path) -> Any:
+def _as_toml(label: Any) -> str:
+    return str(label) if isinstance(label, np.number) else f'"{np.array(label).astype(str)}"'
+
+
+def _time_axis(data: Any, variable: Any, time: Sequence[str] | None, at_end: bool, path: Path) -> Any:
     import xarray as xr
 
     names = list(map(str, data.variables))
@@ -81,10 +85,12 @@ def _time_axis(data: Any, variable: Any, time: Sequence[str] | None, path: Path)
         raise InputError(f"{path}: cannot tell the times of {variable.name}. {advice}.")
     if data[axes[0]].size > MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} times. Keep only what the study needs.")
-    coder = xr.coders.CFDatetimeCoder(use_cftime=False)
-    axis = xr.decode_cf(xr.Dataset({"axis": data[axes[0]].variable.to_base_variable()}), decode_times=coder)["axis"]
+    axis = data[axes[0]]
+    bounds = data.get(axis.attrs.get("bounds"))
+    counts = axis.values if bounds is None else bounds.transpose(*axis.dims, ...).values[:, int(at_end)]
+    axis = xr.decode_cf(xr.Dataset({"axis": (axis.dims, counts, axis.attrs)}))["axis"]
     if axis.dtype.kind != "M" or axis.isnull().any() or not axis.size:
-        raise InputError(f"{path}: {axes[0]} does not give a date for every record. Check its values and units.")
+        raise InputError(f"{path}: {axes[0]} does not give every record a date on the standard calendar. Convert it.")
     return axis
 
 
@@ -94,7 +100,9 @@ def read_netcdf(
     time: Sequence[str] | None,
     select: Mapping[str, str | float],
     missing: Collection[float | str],
+    at_end: bool,
 ) -> Records:
+    """Where the times have bounds, `at_end` says which bound to give."""
     import xarray as xr
 
     codes = [*MISSING_CODES, *(code for code in missing if not isinstance(code, str))]
@@ -105,22 +113,22 @@ def read_netcdf(
             names = list(map(str, data.data_vars))
             for column in columns:
                 variable = data[names[locate(column, names, path, "variable")]]
-                axis = _time_axis(data, variable, time, path) if axis is None else axis
+                axis = _time_axis(data, variable, time, at_end, path) if axis is None else axis
                 if axis.dims[0] not in variable.dims:
                     raise InputError(f"{path}: {column} does not run along {axis.dims[0]}. Set time for that series.")
                 for dimension, size in variable.sizes.items():
                     if size != 1 and dimension != axis.dims[0]:
                         raise InputError(
                             f"{path}: {column} has {size} values along {dimension}. Choose one, as in "
-                            f"select = {{ {dimension} = {data[dimension].values[:1].tolist()[0]!r} }}."
+                            f"select = {{ {dimension} = {_as_toml(data[dimension].values[0])} }}."
                         )
                 series = variable.values.astype(float).ravel()
-                values[column] = np.where(is_code(series, codes) | (np.abs(series) > 1e19), np.nan, series)
+                values[column] = np.where(is_code(series, codes), np.nan, series)
                 units[column] = str(variable.attrs.get("units", ""))
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, OverflowError, IndexError) as error:
-        advice = "Check the path, and that its times are on the standard calendar"
-        raise InputError(f"Cannot read {path} as NetCDF: {str(error).split('. ')[0]}. {advice}.") from error
+        reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
+        raise InputError(f"Cannot read {path} as NetCDF: {reason}. Check the path and the file.") from error
     assert axis is not None
     return Records(axis.dt.round("s").values.astype("M8[s]"), False, values, units)

@@ -18,10 +18,14 @@ MAX_ROWS = 5_000_000
 MAX_LINE = 100_000
 MAX_SHEET_CELLS = 20_000_000
 WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
-SPACES = " "
 
-_SEPARATORS = "\t", ";", "|", ",", SPACES
-_WORD = re.compile(r'"([^"]*)"|(\S+(?: \d\d?:\d\d\S*(?: [AaPp][Mm]\b)?)?)')  # a date keeps its time of day
+# Where spaces separate cells, a time of day is either a cell of its own or part of the date's.
+SPACES = {
+    "spaces": re.compile(r'"([^"]*)"|(\S+)'),
+    "spaces, but not before a time": re.compile(r'"([^"]*)"|(\S+(?: \d\d?:\d\d\S*(?: [AaPp][Mm]\b)?)?)'),
+}
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d+)"')
 
 Row = tuple[int, list[str]]  # the line's number and its cells
@@ -40,9 +44,9 @@ def _lines(path: Path, text: bytes) -> Iterator[str]:
 
 
 def _split(path: Path, text: bytes, separator: str) -> Iterator[Row]:
-    if separator == SPACES:
+    if separator in SPACES:
         for number, line in enumerate(_lines(path, text), 1):
-            yield number, [quoted or bare for quoted, bare in _WORD.findall(line)]
+            yield number, [quoted or bare for quoted, bare in SPACES[separator].findall(line)]
         return
     reader, number = csv.reader(_lines(path, text), delimiter=separator, skipinitialspace=True), 0
     for cells in reader:
@@ -56,11 +60,11 @@ def _split(path: Path, text: bytes, separator: str) -> Iterator[Row]:
 def _text(path: Path) -> bytes:
     from charset_normalizer import from_bytes
 
-    decodings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=99)
+    decodings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=99)
     decoded = max(decodings, key=lambda decoding: "utf_8" in decoding.could_be_from_charset, default="")
     text = str(decoded).rstrip("\x1a").encode()
     if not text or b"\0" in text:
-        raise InputError(f"{path} is empty or is not text. Give a table, such as a CSV file or an .xlsx workbook.")
+        raise InputError(f"{path} is empty or is not text. Give a table, saved as UTF-8 CSV or as .xlsx.")
     _refuse_beyond(path, max(text.count(b"\n"), text.count(b"\r")), MAX_ROWS, "rows")
     return text
 
@@ -110,5 +114,5 @@ def open_table(path: Path) -> dict[str, dict[str, Rows]]:
         text = _text(path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
-    marks = [mark for mark in _SEPARATORS if mark == SPACES or mark.encode() in text]
-    return {"": {mark: partial(_split, path, text, mark) for mark in marks}}
+    marks = [mark for mark in "\t;|," if mark.encode() in text]
+    return {"": {mark: partial(_split, path, text, mark) for mark in (*marks, *SPACES)}}

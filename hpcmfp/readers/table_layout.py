@@ -50,12 +50,12 @@ def _layouts(rows: Rows, separator: str, wanted: set[str], names: Sequence[str] 
         return
     for index, (line, cells) in enumerate(head[:HEADER_LINES]):
         header = [cells[0].lstrip("#").strip(), *map(str.strip, cells[1:])]
-        header = header[separator == SPACES and cells[0] == "#" :]
+        header = header[separator in SPACES and cells[0] == "#" :]
         if len(header) + 1 == width and [row[0] for _, row in head[index + 1 : index + 3]] == ["1", "2"]:
             header = ["", *header]  # R gives its row numbers no heading
         words = {word for word in map(fold, header) if word[:1].isalpha() or word in wanted}
         fits = bool(words) and len(header) == width > 1
-        score = len(words & wanted), fits, separator != SPACES and width > 1, len(words)
+        score = len(words & wanted), fits, separator not in SPACES and width > 1, len(words)
         yield Layout(score, rows, separator, width, line, header)
 
 
@@ -76,7 +76,7 @@ def find_layout(path: Path, expected: Collection[str], names: Sequence[str] | No
 def _fitted(path: Path, layout: Layout, line: int, cells: list[str]) -> Row:
     width = len(layout.header)
     is_long = "".join(cells[width:]).strip() or len(cells) > max(width, layout.usual_width)
-    if is_long or (layout.separator == SPACES and len(cells) < width):
+    if is_long or (layout.separator in SPACES and len(cells) < width):
         raise InputError(
             f"{path}, line {line}, has {len(cells)} cells for {width} column names. Give each column one name and "
             "one cell, and put quotes round any cell that holds the separator."

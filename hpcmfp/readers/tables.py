@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.readers.numbers import CellError, read_numbers
+from hpcmfp.readers.numbers import CellError, is_number, read_numbers
 from hpcmfp.readers.table_layout import body, find_layout, fold
 
 
@@ -27,6 +27,8 @@ def locate(name: str, names: Sequence[str], path: Path, noun: str = "column") ->
         nearest = get_close_matches(fold(name), folded, n=1)
         listed = ", ".join(other[:40] for other in list(folded.values())[:40]) + ", ..." * (len(folded) > 40)
         advice = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+        if not nearest and any(map(is_number, names)):
+            advice = " If it has no header, add one or, for forcing, set names."
         raise InputError(f"{path} has no {noun} {name!r}.{advice} Its {noun}s are {listed}.")
     return found[0]
 
@@ -78,7 +80,7 @@ class Table:
             name, row, fault = error.args
             cell = self.cells[name][row].strip()
             shown = repr(cell[:60]) if cell else "an empty cell"
-            raise InputError(f"{self.path}, line {self.lines[row]}, column {name}: {shown} {fault}.") from None
+            raise InputError(f"{self.path}, line {self.lines[row]}, column {name or '1'}: {shown} {fault}.") from None
 
     def numbers(
         self,

@@ -53,8 +53,8 @@ def _anchor_nested(value: Any, folder: Path) -> None:
 
 def _anchor_paths(config: dict[str, Any], folder: Path) -> None:
     _anchor_nested(config, folder)
-    for code in config.get("models"), config.get("simulator"):
-        for name, target in code.items() if isinstance(code, dict) else ():
+    for code in (config[key] for key in ("models", "simulator") if isinstance(config.get(key), dict)):
+        for name, target in code.items():
             if name != "command" and isinstance(target, str) and ".py:" in target:
                 code[name] = str(folder / Path(target).expanduser())
     simulator = config.get("simulator")

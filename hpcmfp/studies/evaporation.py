@@ -54,7 +54,7 @@ def _net_radiation(data: pd.DataFrame, hours: float, weather: Weather, utc_offse
         ) * above  # Eq. 35
     else:
         solar = data["radiation"].clip(lower=0) * data.get("daylight", 24) / 24
-    if (solar - above).clip(lower=0).sum() > 0.02 * solar.sum() + 0.05 * len(solar):
+    if (solar - above).clip(lower=0).sum() > 0.02 * solar.sum() + 0.3 * len(solar):  # allowing for twilight
         cause = (
             "daylight, if it is a mean over the daylight hours" if hours == 24 else "longitude, utc_offset and stamp"
         )

@@ -32,7 +32,7 @@ def _read(source: Source, columns: Sequence[str]) -> Records:
     assert source.path
     missing, select = source.missing or (), source.select or {}
     if source.path.suffix.lower() in NETCDF:
-        records = read_netcdf(source.path, columns, source.time, select, missing)
+        records = read_netcdf(source.path, columns, source.time, select, missing, source.stamp == "end")
     else:
         table = Table(source.path, [*columns, *(source.time or ())], source.names, source.sheet)
         records = read_table(table, columns, source.time, select, source.date_order, source.decimal, missing)

@@ -160,7 +160,7 @@ class Rows:
     def _without_codes(self, values: np.ndarray, stamps: np.ndarray) -> np.ndarray:
         """A positive code could be a reading, so one that stands out from its neighbours needs a setting."""
         genuine = set(self.series.not_missing or ())
-        values = np.where(is_code(values, _NEGATIVE_CODES - genuine), np.nan, values)
+        values = np.where(is_code(values, _NEGATIVE_CODES - genuine) | (np.abs(values) > 1e19), np.nan, values)
         known = np.flatnonzero(~np.isnan(values))
         changes = np.flatnonzero(np.diff(values[known], prepend=np.nan) != 0)
         levels, repeats = values[known[changes]], np.diff(changes, append=len(known))

@@ -20,7 +20,7 @@ def catchment_points(kriging: Kriging) -> np.ndarray:
     centres = np.linspace(outline.min(axis=0), outline.max(axis=0), 2 * _POINTS_A_SIDE + 1)[1::2]
     points = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
     points = points[Path(outline).contains_points(points)]
-    if not (len(points) and np.ptp(outline, axis=0).all()):
+    if len(points) <= _POINTS_A_SIDE or not np.ptp(outline, axis=0).all():
         raise InputError("forcing.rain.kriging: the outline encloses no area. List its corners in order.")
     return points
 

@@ -140,7 +140,7 @@ SPELLINGS = [
 ]
 
 
-@given(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), st.sampled_from(SPELLINGS))
+@given(st.datetimes(datetime(1940, 1, 1), datetime(2039, 1, 1)), st.sampled_from(SPELLINGS))
 def test_dates_in_any_spelling(start, spelling):
     times = [start.replace(second=0, microsecond=0) + timedelta(hours=20 * step) for step in range(80)]
     columns = zip(*(time.strftime(spelling).split("|") for time in times), strict=True)

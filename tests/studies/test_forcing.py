@@ -282,6 +282,22 @@ def test_one_station_of_many():
         load(path="data.nc")
 
 
+@pytest.mark.parametrize("stamp", ["start", "end"])
+def test_netcdf_bounds_place_the_steps(stamp):
+    time = "time", [1.0, 2, 3], {"units": "days since 2003-01-01", "bounds": "edges"}
+    variables = dict.fromkeys(SERIES, ("time", [1, 2, 3])) | {"edges": (("time", "side"), [[0, 1], [1, 2], [2, 3]])}
+    xr.Dataset(variables, {"time": time}).to_netcdf("data.nc")
+    assert_array_equal(load(path="data.nc", stamp=stamp).time, hours(3, step="D"))
+
+
+@pytest.mark.parametrize("header", ["time", "date time"])
+def test_spaces_between_cells_and_within_times(header):
+    Path("data.csv").write_text(f"{header} rain pet flow\n2003-01-01 00:00 1 2 3\n2003-01-01 01:00 4 5 6\n")
+    forcing = load()
+    assert_array_equal(forcing.time, hours(2))
+    assert_array_equal(forcing.flow, [3, 6])
+
+
 def test_fao_56_example_18_daily():
     write(hours(2, "2001-07-06", "D"), high=21.5, low=12.3, damp=84, dry=63, wind=10, sun=9.25)
     weather = {"latitude": 50.8, "elevation": 100, "wind_height": 10, "wind": series("wind", "km/h")}

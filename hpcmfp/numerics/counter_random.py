@@ -15,6 +15,8 @@ class Stream(IntEnum):
     SIMULATED_FIELD = 2
     SIMULATED_STEPS = 3
     CHAINS = 4
+    PERTURBATIONS = 5
+    DESIGNS = 6
 
 
 def stream_key(seed: int, stream: Stream) -> np.uint64:

@@ -1,0 +1,102 @@
+"""The fluxes' slopes, and the linear equations of an implicit step.
+
+Only a store's effect on its own outflows is kept. That is what makes FUSE stiff, and it makes the equations
+triangular: one pass downstream solves them.
+"""
+
+from typing import NamedTuple
+
+from hpcmfp.fuse import switches as s
+from hpcmfp.fuse.fluxes import SPILL_SHARPNESS, Fluxes, Response, evaporation, free_water, to_lower_tension, to_tanks
+from hpcmfp.fuse.stores import Constants, Stores
+from hpcmfp.numerics.jit import inline
+from hpcmfp.numerics.lanes import Lanes, splat
+from hpcmfp.numerics.vector_math import maximum
+
+
+class Slopes(NamedTuple):
+    """Of each outflow with its store's level, times the time over which the step is implicit."""
+
+    spill: Stores
+    evaporation: Stores
+    percolation: Lanes
+    interflow: Lanes
+    baseflow: Lanes
+    secondary_baseflow: Lanes
+    damping: Stores  # 1 / (1 + the sum of a store's slopes)
+
+
+@inline
+def slopes(
+    structure: s.Structure, c: Constants, level: Stores, r: Response, f: Fluxes, pet: Lanes, time: Lanes
+) -> Slopes:
+    per, sharp, none = c.per_capacity, SPILL_SHARPNESS * time, splat(0.0)
+    spill = Stores(
+        sharp * per.recharge * f.recharge_spill * (1.0 - r.recharge_spill),
+        sharp * per.tension * f.tension_spill * (1.0 - r.tension_spill),
+        sharp * per.upper * f.upper_spill * (1.0 - r.upper_spill),
+        sharp * per.lower_tension * f.lower_tension_spill * (1.0 - r.lower_tension_spill),
+        sharp * per.lower * f.lower_spill * (1.0 - r.lower_spill),
+        sharp * per.secondary * f.secondary_spill * (1.0 - r.secondary_spill),
+    )
+    e = evaporation(structure, c, level, maximum(pet, none) * time)[1]
+    percolation, interflow = time * r.percolation_slope, time * c.interflow_rate * free_water(structure, c, level)[1]
+    baseflow, secondary = time * r.baseflow_slope, time * c.secondary_rate
+    tanks = structure.arch2 == s.TENS2PLL_2
+    damping = Stores(
+        1.0 / (1.0 + e.recharge + spill.recharge) if structure.arch1 == s.TENSION2_1 else none,
+        1.0 / (1.0 + e.tension + spill.tension),
+        1.0 / ((1.0 + e.upper + interflow) + (percolation + spill.upper)),
+        1.0 / (1.0 + e.lower_tension + spill.lower_tension) if tanks else none,
+        1.0 / ((1.0 + e.lower) + (baseflow + spill.lower)),
+        1.0 / (1.0 + secondary + spill.secondary) if tanks else none,
+    )
+    return Slopes(spill, e, percolation, interflow, baseflow, secondary, damping)
+
+
+@inline
+def _respond(right: Lanes, inflow: Lanes, share: Lanes, slope: Lanes, damping: Lanes) -> tuple[Lanes, Lanes]:
+    """A store's part of the solution and the change in its spill, given the change in its inflow."""
+    rate = (right + (1.0 - share) * inflow) * damping
+    return rate, share * inflow + slope * rate
+
+
+@inline
+def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: Stores) -> tuple[Stores, Fluxes]:
+    """The rates k with (1 - time * Jacobian) k = right, and the change in the fluxes that k makes in that time."""
+    spill, damping = j.spill, j.damping
+    recharge = recharge_spill = lower_tension = lower_tension_spill = secondary = secondary_spill = none = splat(0.0)
+    if structure.arch1 == s.TENSION2_1:
+        recharge = right.recharge * damping.recharge
+        recharge_spill = spill.recharge * recharge
+    tension, tension_spill = _respond(right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension)
+    upper, upper_spill = _respond(right.upper, tension_spill, r.upper_spill, spill.upper, damping.upper)
+    to_lower = percolation = j.percolation * upper
+    if structure.arch2 == s.TENS2PLL_2:
+        inflow = to_lower_tension(structure, c, percolation)
+        lower_tension, lower_tension_spill = _respond(
+            right.lower_tension, inflow, r.lower_tension_spill, spill.lower_tension, damping.lower_tension
+        )
+        to_lower, inflow = to_tanks(structure, c, percolation, lower_tension_spill)
+        secondary, secondary_spill = _respond(
+            right.secondary, inflow, r.secondary_spill, spill.secondary, damping.secondary
+        )
+    lower, lower_spill = _respond(right.lower, to_lower, r.lower_spill, spill.lower, damping.lower)
+    return Stores(recharge, tension, upper, lower_tension, lower, secondary), Fluxes(
+        none,
+        recharge_spill,
+        tension_spill,
+        upper_spill,
+        lower_tension_spill,
+        lower_spill,
+        secondary_spill,
+        j.evaporation.recharge * recharge,
+        j.evaporation.tension * tension,
+        j.evaporation.upper * upper,
+        j.evaporation.lower_tension * lower_tension,
+        j.evaporation.lower * lower,
+        percolation,
+        j.interflow * upper,
+        j.baseflow * lower,
+        j.secondary_baseflow * secondary,
+    )

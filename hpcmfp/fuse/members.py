@@ -1,0 +1,122 @@
+"""Check parameter sets and forcing, and run them."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hpcmfp.errors import InputError, unknown_key_message
+from hpcmfp.fuse.parameters import DEFAULTS, PARAMETERS, used_by
+from hpcmfp.fuse.perturbations import Perturbations
+from hpcmfp.fuse.runs import FLUXES, LEVELS, Settings, new_tables, run_members
+from hpcmfp.fuse.switches import Structure
+from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
+from hpcmfp.numerics.lanes import LANES
+
+TOLERANCE, LEAST_TOLERANCE = 1e-3, 1e-10
+INITIAL_FILL = 0.25
+
+_ATTEMPTS = 2000  # in one step, at the default tolerance
+_STEADY = "rferr_add", "rferr_mlt", "loglamb", "tishape"  # these never vary in time
+_STAND_INS = np.array([np.mean(parameter.usual) for parameter in PARAMETERS.values()])
+_LOWEST, _HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()])
+
+
+class Runs(NamedTuple):
+    discharge: np.ndarray  # (member, time)
+    failed: np.ndarray
+    details: dict[str, np.ndarray]
+
+
+def parameter_table(structure: Structure, parameters: Mapping[str, ArrayLike]) -> np.ndarray:
+    """As (member, parameter), with a column for every parameter of FUSE."""
+    given, used = DEFAULTS | {str(name).lower(): parameters[name] for name in parameters}, used_by(structure)
+    absent = [name for name in used if name not in given or given[name] is DEFAULTS.get(name)]
+    for name in given.keys() - PARAMETERS.keys():
+        if get_close_matches(name, absent, cutoff=0.8):
+            raise InputError(unknown_key_message(name, absent, "the parameters"))
+    if missing := [name for name in used if name not in given]:
+        raise InputError(f"Structure {structure.id} also needs the parameters {', '.join(missing)}.")
+    columns = [given[name] if name in used else value for name, value in zip(PARAMETERS, _STAND_INS, strict=True)]
+    try:
+        table = np.stack(np.broadcast_arrays(*(np.atleast_1d(np.asarray(column, float)) for column in columns)), axis=1)
+    except (ValueError, TypeError):
+        table = np.empty(())
+    if table.ndim != 2:
+        shapes = ", ".join(f"{name} {np.shape(given[name])}" for name in used if np.ndim(given[name]))
+        raise InputError(f"Each parameter must be a number, or a 1-D array of numbers of one length. Shapes: {shapes}")
+    return table
+
+
+def _forcing(rain: ArrayLike, pet: ArrayLike) -> np.ndarray:
+    if np.ndim(rain) != 1 or not np.size(rain) or np.shape(pet) not in (np.shape(rain), ()):
+        raise InputError(f"rain and pet must be series of one length, not of shapes {np.shape(rain)}, {np.shape(pet)}.")
+    forcing = np.array(np.broadcast_arrays(*(np.ma.filled(np.ma.asarray(x, float), np.nan) for x in (rain, pet))))
+    for name, series in zip(("rain", "pet"), forcing, strict=True):
+        if (bad := np.flatnonzero(~(np.isfinite(series) & (series >= 0)))).size:
+            raise InputError(
+                f"{name} is {series[bad[0]]} at step {bad[0]}, the first of {bad.size} that are missing or negative. "
+                "Fill them in, or run a period without them."
+            )
+    return forcing
+
+
+def run(
+    structure: Structure,
+    table: np.ndarray,
+    rain: ArrayLike,
+    pet: ArrayLike,
+    step_days: float,
+    *,
+    tolerance: float = TOLERANCE,
+    initial_fill: float = INITIAL_FILL,
+    details: bool = False,
+    perturbations: Perturbations | None = None,
+    draw: Any = 0,
+    magnitude: Any = 1.0,
+) -> Runs:
+    """`simulate`, from a `parameter_table` and to plain arrays."""
+    if not (0 < step_days <= 366 and LEAST_TOLERANCE <= tolerance <= 0.1 and 0 <= initial_fill <= 1):
+        raise InputError(
+            f"step_days must be above 0 and at most 366, tolerance from {LEAST_TOLERANCE} to 0.1, and initial_fill "
+            f"from 0 to 1. They are {step_days}, {tolerance} and {initial_fill}."
+        )
+    forcing, perturbations = _forcing(rain, pet), perturbations or Perturbations()
+    try:
+        rows, draw, magnitude = np.broadcast_arrays(np.arange(len(table)), draw, magnitude)
+    except ValueError as error:
+        raise InputError("`draw` and `magnitude` must be numbers, or have one value for each member.") from error
+    members = len(rows)
+    padded = np.minimum(np.arange(members + -members % LANES), members - 1)
+    values, magnitude = table[rows[padded]], magnitude[padded].astype(float)
+    valid = (np.isfinite(values) & (values >= _LOWEST) & (values <= _HIGHEST)).all(axis=1)
+    failed = ~(valid & np.isfinite(magnitude) & (magnitude >= 0))
+    values[failed], magnitude[failed] = _STAND_INS, 0.0
+
+    attempts = round(_ATTEMPTS * max(step_days, 1) * max(TOLERANCE / tolerance, 1) ** 0.5)
+    settings = Settings(float(step_days), float(tolerance), attempts, float(initial_fill))
+    used = set(used_by(structure)) - set(_STEADY)
+    varying = np.flatnonzero([name in used for name in PARAMETERS])
+    discharge = np.empty((members, forcing.shape[1]))
+    records = np.empty((len(LEVELS + FLUXES) * details, *discharge.shape))
+    key, schedule = stream_key(perturbations.seed, Stream.PERTURBATIONS), perturbations.schedule(step_days)
+    keys = member_keys(key, draw[padded].astype(np.int64))
+    run_members(
+        structure,
+        settings,
+        forcing,
+        values,
+        keys,
+        magnitude,
+        schedule,
+        varying,
+        new_tables(),
+        discharge,
+        records,
+        failed,
+    )
+    failed = failed[:members]
+    discharge[failed], records[:, failed] = np.nan, np.nan
+    return Runs(discharge, failed, dict(zip(LEVELS + FLUXES, records, strict=False)))

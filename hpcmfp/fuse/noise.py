@@ -1,0 +1,81 @@
+"""Draw the perturbations as a run goes. Each is a pure function of its key, so it needs no memory and no order."""
+
+import math
+
+import numpy as np
+
+from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.perturbations import SOURCES
+from hpcmfp.fuse.stores import Stores
+from hpcmfp.numerics.counter_random import uniform
+from hpcmfp.numerics.jit import inline, routine
+from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, sqrt, store
+from hpcmfp.numerics.vector_math import cos_pi, exp, ln, maximum, minimum
+
+RAIN, PET, INITIAL, PARAMETER, STATE = range(len(SOURCES))
+SD, STEPS_APART, CORRELATION = range(3)
+
+# A table holds each source's standard normal processes, then two rows of scratch and the members' magnitudes.
+_PROCESSES = len(PARAMETERS)
+_UNIFORM = len(SOURCES) * _PROCESSES
+MAGNITUDE = _UNIFORM + 2
+TABLE_ROWS = MAGNITUDE + 1
+
+_LOWEST, _HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()]).copy()
+
+
+@routine
+def multiplier(
+    table: np.ndarray, keys: np.ndarray, schedule: np.ndarray, source: int, process: int, step: int
+) -> Lanes:
+    """Move one stationary AR(1) process on, and give its lognormal multiplier of mean 1."""
+    row = source * _PROCESSES + process
+    counter = 2 * (step * _UNIFORM + row)
+    for lane in range(LANES):
+        table[_UNIFORM, lane], table[_UNIFORM + 1, lane] = (
+            uniform(keys[lane], counter),
+            uniform(keys[lane], counter + 1),
+        )
+    normal = sqrt(-2.0 * ln(load(table, _UNIFORM))) * cos_pi(load(table, _UNIFORM + 1))
+    if step:
+        memory = schedule[source, CORRELATION]
+        normal = memory * load(table, row) + math.sqrt(1 - memory**2) * normal
+    store(table, row, normal)
+    sd = schedule[source, SD] * load(table, MAGNITUDE)
+    return exp(sd * (normal - 0.5 * sd))
+
+
+@routine
+def vary_parameters(
+    table: np.ndarray,
+    keys: np.ndarray,
+    schedule: np.ndarray,
+    step: int,
+    varying: np.ndarray,
+    base: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    for row in varying:
+        value = load(base, row) * multiplier(table, keys, schedule, PARAMETER, row, step)
+        store(values, row, minimum(maximum(value, splat(_LOWEST[row])), splat(_HIGHEST[row])))
+
+
+@inline
+def _moved(level: Lanes, capacity: Lanes, factor: Lanes) -> Lanes:
+    """The factor acts on the water or on the room that is left, whichever is less, so no store overfills."""
+    scale = minimum(level, maximum(capacity - level, splat(0.0)))
+    return level + minimum(scale * (factor - 1.0), maximum(capacity - level, splat(0.0)))
+
+
+@inline
+def disturb(
+    table: np.ndarray, keys: np.ndarray, schedule: np.ndarray, source: int, step: int, level: Stores, limit: Stores
+) -> Stores:
+    return Stores(
+        _moved(level[0], limit[0], multiplier(table, keys, schedule, source, np.int64(0), step)),
+        _moved(level[1], limit[1], multiplier(table, keys, schedule, source, np.int64(1), step)),
+        _moved(level[2], limit[2], multiplier(table, keys, schedule, source, np.int64(2), step)),
+        _moved(level[3], limit[3], multiplier(table, keys, schedule, source, np.int64(3), step)),
+        _moved(level[4], limit[4], multiplier(table, keys, schedule, source, np.int64(4), step)),
+        _moved(level[5], limit[5], multiplier(table, keys, schedule, source, np.int64(5), step)),
+    )

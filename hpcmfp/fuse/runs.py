@@ -1,0 +1,205 @@
+"""The time loop. Eight members share the forcing steps, and within one each takes sub-steps of its own length."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmfp.fuse import noise, routing, topography
+from hpcmfp.fuse import switches as s
+from hpcmfp.fuse.bundles import choose, plus
+from hpcmfp.fuse.fluxes import Fluxes, layers, respond, runoff
+from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.solver import attempt, growth, next_duration, scaled_error
+from hpcmfp.fuse.stores import ROW, Stores, constants, total
+from hpcmfp.numerics.jit import inline, kernel, routine, whole
+from hpcmfp.numerics.lanes import LANES, Lanes, aligned_empty, both, lane_bits, load, mask_of, splat, store, where
+from hpcmfp.numerics.vector_math import maximum
+
+# What `details` holds for each step: levels at its end in mm, then its mean fluxes in mm/day.
+LEVELS = "upper_store", "lower_store", "in_transit", *(f"store_{name}" for name in Stores._fields)
+FLUXES = (
+    "rain",
+    "pet",
+    "runoff",
+    "state_perturbation",
+    "surface_runoff",
+    "upper_overflow",
+    "interflow",
+    "percolation",
+    "lower_overflow",
+    "baseflow",
+    "upper_evaporation",
+    "lower_evaporation",
+)
+_ALL_LANES = 2**LANES - 1
+_FIRST_FLUX = len(LEVELS)
+_FIRST_SUMMED, _DETAILS = _FIRST_FLUX + 4, _FIRST_FLUX + len(FLUXES)
+
+
+class Settings(NamedTuple):
+    step_days: float
+    tolerance: float
+    most_attempts: int  # in one step
+    initial_fill: float
+
+
+class Tables(NamedTuple):
+    """Scratch, with a column for each lane."""
+
+    base: np.ndarray
+    values: np.ndarray
+    topography: np.ndarray
+    routing: np.ndarray
+    noise: np.ndarray
+    record: np.ndarray
+
+
+def new_tables() -> Tables:
+    rows = len(PARAMETERS), len(PARAMETERS), topography.TABLE_ROWS, routing.TABLE_ROWS, noise.TABLE_ROWS, _DETAILS + 1
+    return Tables(*(aligned_empty(count, LANES) for count in rows))
+
+
+@inline
+def _add_fluxes(record: np.ndarray, f: Fluxes, rain: Lanes, share: Lanes) -> None:
+    values = (
+        rain - f.infiltration,
+        f.upper_spill,
+        f.interflow,
+        f.percolation,
+        f.lower_spill + f.secondary_spill,
+        f.baseflow + f.secondary_baseflow,
+        f.recharge_evaporation + f.tension_evaporation + f.upper_evaporation,
+        f.lower_tension_evaporation + f.lower_evaporation,
+    )
+    for row, value in enumerate(values, _FIRST_SUMMED):
+        store(record, row, load(record, row) + where(share > 0.0, share * value, 0.0))
+
+
+@inline
+def _record(record: np.ndarray, values: tuple[Lanes, ...], details: np.ndarray, first: int, step: int) -> None:
+    for row, value in enumerate(values):
+        store(record, row, value)
+    for row in range(_DETAILS):
+        for lane in range(min(LANES, details.shape[1] - first)):
+            details[row, first + lane, step] = record[row, lane]
+        store(record, row, 0.0)
+
+
+@routine
+def _run_lanes(
+    structure: s.Structure,
+    settings: Settings,
+    forcing: np.ndarray,
+    keys: np.ndarray,
+    schedule: np.ndarray,
+    varying: np.ndarray,
+    t: Tables,
+    first: int,
+    discharge: np.ndarray,
+    details: np.ndarray,
+) -> int:
+    """Returns the bits of the lanes that failed."""
+    step_days, steps, detailed = settings.step_days, forcing.shape[1], details.size > 0
+    none, rain_noise, pet_noise = splat(0.0), splat(1.0), splat(1.0)
+    if structure.arch2 == s.UNLIMPOW_2 or structure.qsurf == s.TMDL_PARAM:
+        topography.tabulate(
+            t.topography, load(t.base, ROW.loglamb), load(t.base, ROW.tishape), load(t.base, ROW.qb_powr)
+        )
+    level, proposed, peak, failed = Stores(none, none, none, none, none, none), splat(step_days), none, 0
+    rain_due = pet_due = state_due = parameters_due = step = 0
+    rain_apart, pet_apart = int(schedule[noise.RAIN, noise.STEPS_APART]), int(schedule[noise.PET, noise.STEPS_APART])
+    state_apart = int(schedule[noise.STATE, noise.STEPS_APART])
+    parameters_apart = int(schedule[noise.PARAMETER, noise.STEPS_APART])
+    drizzle = lane_bits(load(t.base, ROW.rferr_add) > 0.0) != 0
+
+    while step < steps:  # over stretches in which only the forcing changes
+        if step == parameters_due:
+            parameters_due += parameters_apart or steps
+            if parameters_apart:
+                noise.vary_parameters(t.noise, keys, schedule, step, varying, t.base, t.values)
+            routing.set_delay(t.routing, load(t.values, ROW.timedelay) / step_days)
+        c, before = constants(structure, t.values, t.topography), total(level)
+        if step == 0:
+            level = plus(level, splat(settings.initial_fill), constants(structure, t.base, t.topography).capacity)
+            before = total(level)
+        source = noise.STATE if step else noise.INITIAL
+        if step == state_due:
+            state_due += state_apart or steps
+            if schedule[source, noise.SD]:
+                level = noise.disturb(t.noise, keys, schedule, whole(source), step, level, c.limit)
+        added = (total(level) - before) / step_days
+        response = respond(structure, c, t.topography, level, True)
+
+        stop = min(parameters_due, state_due, steps)
+        while step < stop:
+            if rain_apart and step == rain_due:
+                rain_noise = noise.multiplier(t.noise, keys, schedule, whole(noise.RAIN), whole(0), step)
+                rain_due += rain_apart
+            if pet_apart and step == pet_due:
+                pet_noise = noise.multiplier(t.noise, keys, schedule, whole(noise.PET), whole(0), step)
+                pet_due += pet_apart
+            rain = maximum(forcing[0, step] * rain_noise * c.rain_factor + c.rain_added, none)
+            pet = forcing[1, step] * pet_noise
+            wet, wet_next = drizzle or forcing[0, step] > 0, forcing[0, min(step + 1, steps - 1)] > 0
+            left, flow, attempts = where(mask_of(failed), 0.0, step_days), none, 0
+            while lane_bits(left > 0.0):
+                active, duration = left > 0.0, next_duration(proposed, left)
+                tried = attempt(structure, c, t.topography, level, response, rain, pet, duration, wet, wet_next)
+                share = duration * (1 / step_days)
+                flowed = share * runoff(tried.mean, rain)
+                error = scaled_error(tried, settings.tolerance, maximum(peak, flowed), step_days)
+                accepted = both(active, error < 1.0)
+                if detailed:
+                    _add_fluxes(t.record, tried.mean, rain, where(accepted, share, 0.0))
+                in_one = both(accepted, duration > step_days * (1 - 1e-9))
+                if lane_bits(in_one) == _ALL_LANES:  # the usual case, which need not wait for the error's value
+                    level, response, flow, proposed = tried.level, tried.response, flowed, splat(step_days)
+                    break
+                level, response = choose(accepted, tried.level, level), choose(accepted, tried.response, response)
+                flow, left = flow + where(accepted, flowed, 0.0), left - where(accepted, duration, 0.0)
+                proposed = where(in_one, step_days, where(active, duration * growth(error), proposed))
+                attempts += 1
+                if attempts == settings.most_attempts:
+                    failed |= lane_bits(left > 0.0)
+                    break
+            peak = maximum(peak, flow)
+            routed = routing.route(t.routing, flow) if structure.q_tdh == s.ROUT_GAMMA else flow
+            store(t.record, _DETAILS, routed)
+            for lane in range(min(LANES, len(discharge) - first)):
+                discharge[first + lane, step] = t.record[_DETAILS, lane]
+            if detailed:
+                levels = (*layers(level), routing.in_transit(t.routing) * step_days, *level[:])
+                _record(t.record, (*levels, rain, pet, flow, added), details, first, step)
+                added = none
+            step += 1
+    return failed
+
+
+@kernel
+def run_members(
+    structure: s.Structure,
+    settings: Settings,
+    forcing: np.ndarray,
+    values: np.ndarray,
+    keys: np.ndarray,
+    magnitudes: np.ndarray,
+    schedule: np.ndarray,
+    varying: np.ndarray,
+    t: Tables,
+    discharge: np.ndarray,
+    details: np.ndarray,
+    failed: np.ndarray,
+) -> None:
+    """`values` is (member, parameter). It, `keys`, `magnitudes` and `failed` are padded to whole vectors."""
+    for first in range(0, len(values), LANES):
+        for lane in range(LANES):
+            for row in range(values.shape[1]):
+                t.base[row, lane] = t.values[row, lane] = values[first + lane, row]
+            t.noise[noise.MAGNITUDE, lane] = magnitudes[first + lane]
+        for row in range(routing.TABLE_ROWS):
+            store(t.routing, row, 0.0)
+        for row in range(_DETAILS):
+            store(t.record, row, 0.0)
+        bits = _run_lanes(structure, settings, forcing, keys[first:], schedule, varying, t, first, discharge, details)
+        for lane in range(LANES):
+            failed[first + lane] |= bits >> lane & 1

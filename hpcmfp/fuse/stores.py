@@ -1,0 +1,128 @@
+"""The six stores that structures choose among, and the constants of their equations."""
+
+from collections import namedtuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmfp.fuse import switches as s
+from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.topography import mean_log_index
+from hpcmfp.numerics.jit import inline
+from hpcmfp.numerics.lanes import Lanes, load, splat
+from hpcmfp.numerics.vector_math import exp
+
+ROW: Any = namedtuple("Row", PARAMETERS)(*range(len(PARAMETERS)))  # type: ignore[misc]
+
+
+class Stores(NamedTuple):
+    """One value for each store, in the order that water passes them. A store that the structure lacks stays empty."""
+
+    recharge: Lanes  # the first of two tension stores
+    tension: Lanes
+    upper: Lanes  # free water; or the whole layer, if it has one store
+    lower_tension: Lanes
+    lower: Lanes  # the primary tank; or the whole layer, if it has one store
+    secondary: Lanes
+
+
+class Constants(NamedTuple):
+    """Names that start with per_ hold reciprocals of capacities."""
+
+    capacity: Stores
+    limit: Stores  # the capacity; infinite for an unbounded lower layer
+    per_capacity: Stores  # 0 for a store that the structure lacks
+    upper_tension: Lanes
+    per_upper: Lanes
+    per_upper_tension: Lanes
+    per_upper_free: Lanes
+    per_lower: Lanes
+    per_lower_tension: Lanes
+    root_share: Lanes
+    surface: Lanes  # the exponent, or the largest saturated share
+    percolation_rate: Lanes
+    percolation_exponent: Lanes
+    demand: Lanes  # how much an empty lower layer raises percolation
+    bypass: Lanes  # the share of percolation that passes the lower tension store by
+    interflow_rate: Lanes  # per day
+    baseflow_rate: Lanes  # of the full store for a power law; else per day
+    baseflow_exponent: Lanes
+    secondary_rate: Lanes
+    rain_factor: Lanes
+    rain_added: Lanes
+    delay: Lanes
+
+
+@inline
+def total(stores: Stores) -> Lanes:
+    return (stores[0] + stores[1]) + (stores[2] + stores[3]) + (stores[4] + stores[5])
+
+
+@inline
+def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray) -> Constants:
+    """From a row of `values` for each parameter."""
+    upper, lower, share = load(values, ROW.maxwatr_1), load(values, ROW.maxwatr_2), load(values, ROW.fracten)
+    upper_tension, upper_free, lower_tension = share * upper, (1.0 - share) * upper, share * lower
+    lower_free, none = (1.0 - share) * lower, splat(0.0)
+    one_upper, two_tension = structure.arch1 == s.ONESTATE_1, structure.arch1 == s.TENSION2_1
+    tanks, by_demand = structure.arch2 == s.TENS2PLL_2, structure.qperc == s.PERC_LOWER
+
+    recharge = load(values, ROW.frchzne) * upper_tension if two_tension else none
+    primary = load(values, ROW.fprimqb) * lower_free if tanks else lower
+    capacity = Stores(
+        recharge,
+        none if one_upper else upper_tension - recharge,
+        upper if one_upper else upper_free,
+        lower_tension if tanks else none,
+        primary,
+        lower_free - primary if tanks else none,
+    )
+    per_capacity = Stores(
+        1.0 / capacity.recharge if two_tension else none,
+        none if one_upper else 1.0 / capacity.tension,
+        1.0 / capacity.upper,
+        1.0 / capacity.lower_tension if tanks else none,
+        1.0 / capacity.lower,
+        1.0 / capacity.secondary if tanks else none,
+    )
+
+    exponent, secondary_rate = load(values, ROW.qb_powr), load(values, ROW.qbrate_2b)
+    if tanks:
+        baseflow_rate = load(values, ROW.qbrate_2a)
+        full_baseflow = baseflow_rate * capacity.lower + secondary_rate * capacity.secondary
+    elif structure.arch2 == s.UNLIMFRC_2:
+        baseflow_rate = load(values, ROW.qb_prms)
+        full_baseflow = baseflow_rate * lower
+    else:
+        baseflow_rate = load(values, ROW.baserte)
+        if structure.arch2 == s.UNLIMPOW_2:
+            baseflow_rate *= lower / (1000.0 * exponent * exp(mean_log_index(topography)))
+        full_baseflow = baseflow_rate
+
+    unbounded = structure.arch2 == s.UNLIMFRC_2 or structure.arch2 == s.UNLIMPOW_2
+    ceiling = splat(np.inf) if unbounded else primary
+    limit = Stores(recharge, capacity.tension, capacity.upper, capacity.lower_tension, ceiling, capacity.secondary)
+    return Constants(
+        capacity,
+        limit,
+        per_capacity,
+        upper_tension,
+        1.0 / upper,
+        1.0 / upper_tension,
+        1.0 / upper_free,
+        1.0 / lower,
+        1.0 / lower_tension,
+        load(values, ROW.rtfrac1) if structure.esoil == s.ROOTWEIGHT else splat(1.0),
+        load(values, ROW.axv_bexp if structure.qsurf == s.ARNO_X_VIC else ROW.sareamax),
+        full_baseflow if by_demand else load(values, ROW.percrte),
+        load(values, ROW.sacpexp if by_demand else ROW.percexp),
+        load(values, ROW.sacpmlt),
+        load(values, ROW.percfrac),
+        load(values, ROW.iflwrte) / upper_free if structure.qintf == s.INTFLWSOME else none,
+        baseflow_rate,
+        exponent,
+        secondary_rate if tanks else none,
+        load(values, ROW.rferr_mlt),
+        load(values, ROW.rferr_add),
+        load(values, ROW.timedelay),
+    )

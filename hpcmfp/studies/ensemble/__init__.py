@@ -1,0 +1,1 @@
+"""FUSE ensembles: structures by parameter sets by perturbations."""

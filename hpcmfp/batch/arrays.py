@@ -19,6 +19,7 @@ class Variable(NamedTuple):
     dimensions: tuple[str, ...]
     values: np.ndarray  # numbers, booleans or strings
     description: str
+    units: str | None = None  # xarray makes dates of "seconds since 1970-01-01"
 
 
 class Output(NamedTuple):
@@ -31,6 +32,7 @@ class Output(NamedTuple):
 
 def _create(folder: Path, like: Output | Variable, shape: tuple[int, ...], rows: int, **settings: Any) -> zarr.Array:
     shutil.rmtree(folder, ignore_errors=True)
+    units = like.units if isinstance(like, Variable) else None
     return zarr.create_array(
         folder,
         shape=shape,
@@ -38,7 +40,7 @@ def _create(folder: Path, like: Output | Variable, shape: tuple[int, ...], rows:
         fill_value=np.nan if np.dtype(settings["dtype"]).kind == "f" else None,
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         dimension_names=like.dimensions,
-        attributes={"description": like.description},
+        attributes={"description": like.description} | ({"units": units} if units else {}),
         **settings,
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import hpcmfp
 
-EXAMPLES = "percolation", "coin", "reactions"
+EXAMPLES = "percolation", "coin", "reactions", "ensemble"
 
 
 def _add_settings(command: ArgumentParser, example: str) -> None:

@@ -8,7 +8,7 @@ from hpcmfp.fuse.parameters import PARAMETERS
 from hpcmfp.fuse.perturbations import SOURCES
 from hpcmfp.fuse.stores import Stores
 from hpcmfp.numerics.counter_random import uniform
-from hpcmfp.numerics.jit import inline, routine
+from hpcmfp.numerics.jit import inline, routine, whole
 from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, sqrt, store
 from hpcmfp.numerics.vector_math import cos_pi, exp, ln, maximum, minimum
 
@@ -72,10 +72,10 @@ def disturb(
     table: np.ndarray, keys: np.ndarray, schedule: np.ndarray, source: int, step: int, level: Stores, limit: Stores
 ) -> Stores:
     return Stores(
-        _moved(level[0], limit[0], multiplier(table, keys, schedule, source, np.int64(0), step)),
-        _moved(level[1], limit[1], multiplier(table, keys, schedule, source, np.int64(1), step)),
-        _moved(level[2], limit[2], multiplier(table, keys, schedule, source, np.int64(2), step)),
-        _moved(level[3], limit[3], multiplier(table, keys, schedule, source, np.int64(3), step)),
-        _moved(level[4], limit[4], multiplier(table, keys, schedule, source, np.int64(4), step)),
-        _moved(level[5], limit[5], multiplier(table, keys, schedule, source, np.int64(5), step)),
+        _moved(level[0], limit[0], multiplier(table, keys, schedule, source, whole(0), step)),
+        _moved(level[1], limit[1], multiplier(table, keys, schedule, source, whole(1), step)),
+        _moved(level[2], limit[2], multiplier(table, keys, schedule, source, whole(2), step)),
+        _moved(level[3], limit[3], multiplier(table, keys, schedule, source, whole(3), step)),
+        _moved(level[4], limit[4], multiplier(table, keys, schedule, source, whole(4), step)),
+        _moved(level[5], limit[5], multiplier(table, keys, schedule, source, whole(5), step)),
     )

@@ -12,7 +12,7 @@ from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, load, splat
 from hpcmfp.numerics.vector_math import exp
 
-ROW: Any = namedtuple("Row", PARAMETERS)(*range(len(PARAMETERS)))  # type: ignore[misc]
+ROW: Any = namedtuple("Row", PARAMETERS)(*range(len(PARAMETERS)))
 
 
 class Stores(NamedTuple):

@@ -16,6 +16,7 @@ from hpcmfp.report.provenance import provenance
 _MODULES = {
     "evidence": "evidence",
     "markov": "evidence",
+    "ensemble": "ensemble",
 }
 
 

@@ -16,6 +16,7 @@ from hpcmfp.studies.forcing import Forcing, load_forcing
 from hpcmfp.studies.periods import first_second, last_second
 
 _YEAR_DAYS = 365
+_MOST_BRIDGED = 0.01
 _VALUES_AT_ONCE = 2**19  # of discharge, which then stays in the cache
 
 
@@ -70,7 +71,7 @@ class Catchment:
             for name, output in outputs.items()
         }
         self.outputs = list(outputs)
-        self.perturbations = config.perturbations and config.perturbations.settings(config.seed)
+        self.perturbations = config.perturbations.settings(config.seed) if config.perturbations else None
 
         bounds = self.fuse.bounds()
         self.fixed = {name: low for name, (low, high) in bounds.items() if low == high}
@@ -87,9 +88,14 @@ class Catchment:
 
     @property
     def observed(self) -> np.ndarray:
-        """Each output of the observed flow; NaN where some of its steps were not observed."""
-        flow = np.full(len(self.forcing.time), np.nan) if self.forcing.flow is None else self.forcing.flow
-        return np.array([window.summarise(flow, self.forcing) for window in self.windows.values()])
+        """Each output of the observed flow, or NaN. A forecast's window may have a few gaps, which are bridged."""
+        if (flow := self.forcing.flow) is None:
+            return np.full(len(self.outputs), np.nan)
+        gaps, steps = np.isnan(flow), np.arange(len(flow))
+        bridged = np.where(gaps, np.interp(steps, steps[~gaps], flow[~gaps]), flow)
+        windows = self.windows.values()
+        values = [window.summarise(bridged, self.forcing) for window in windows]
+        return np.where([gaps[window.steps].mean() > _MOST_BRIDGED for window in windows], np.nan, values)
 
     def describe(self, name: str) -> dict[str, Any]:
         window, time = self.windows[name], self.forcing.time

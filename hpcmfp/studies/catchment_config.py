@@ -24,7 +24,7 @@ def _structure_ids(value: Any) -> list[int]:
 
 
 class FuseSection(Section):
-    structure: Annotated[list[int], BeforeValidator(_structure_ids), Field(min_length=1)] = [17]
+    structure: Annotated[list[int], BeforeValidator(_structure_ids), Field(min_length=1)] = Field(default=[17])
     ranges: Annotated[Literal["r", "study"], AnyCase] = "r"
     parameters: dict[str, float | tuple[float, float]] = Field(default_factory=dict)
     warm_up_days: float | None = Field(default=None, ge=0, le=1e6)
@@ -64,9 +64,9 @@ class NoiseSection(SizeSection):
 
 
 _USUAL_NOISE = {
-    "rain": {"sd": 0.15, "days": 0.5},
-    "pet": {"sd": 0.15, "days": 5.0},
-    "initial": {"sd": 0.3},
+    "rain": {"sd": 0.1, "days": 0.5},
+    "pet": {"sd": 0.1, "days": 5.0},
+    "initial": {"sd": 0.1},
     "parameters": {"sd": 0.05, "days": 30.0},
     "state": {"sd": 0.0, "days": 30.0},
 }

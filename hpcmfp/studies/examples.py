@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 from hpcmfp.errors import InputError
-from hpcmfp.studies.simulation import simulate
 
 _HOME = Path(__file__).parent.parent / "examples"
 
@@ -22,5 +21,11 @@ def write_example(name: str, folder: Path) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     if (_HOME / name / "simulation.toml").exists() and not (folder / "movie.npz").exists():
+        from hpcmfp.studies.simulation import simulate
+
         simulate(folder / "simulation.toml", folder / "movie.npz")
+    if (_HOME / name / "truth.toml").exists() and not (folder / "forcing.csv").exists():
+        from hpcmfp.studies.made_up_catchment import write_forcing
+
+        write_forcing(folder / "truth.toml", folder / "forcing.csv")
     return folder / "study.toml"

@@ -35,5 +35,5 @@ def hydrograph_variables(catchment: Catchment, discharge: np.ndarray, until: int
         if len(discharge) and len(np.unique(forcing.flow[seen])) > 1:
             scores = nash_sutcliffe(discharge[:, seen], forcing.flow[seen])
             for name, run in ("good_flow", scores.argmax()), ("poor_flow", scores.argmin()):
-                variables[name] = Variable(("time",), discharge[run], f"a run with NSE {scores[run]:.2f}, mm/day")
+                variables[name] = Variable(("time",), discharge[run], f"a run with NSE {scores[run]:.2f}", "mm/day")
     return variables

@@ -17,6 +17,7 @@ from hpcmfp.studies.study import Study
 _STUDIES = {
     "evidence": "evidence:EvidenceStudy",
     "markov": "evidence:EvidenceStudy",
+    "ensemble": "ensemble.study:EnsembleStudy",
 }
 
 

@@ -18,7 +18,7 @@ _VALUES_READ_AT_ONCE = 2**21
 
 @dataclass(frozen=True)
 class Experiment:
-    """Rows run over structures, then sets, then perturbations, which vary fastest. A *member* is a structure and set."""
+    """Rows run over structures, sets and then perturbations, which vary fastest. A member is a structure and set."""
 
     group: str
     catchment: Catchment
@@ -54,7 +54,9 @@ class Experiment:
 
     def round(self) -> Round:
         steps = len(self.catchment.forcing.time)
-        outputs = {"summary": Output(("run", "output"), (len(self.catchment.outputs),), "NaN if failed", allow_nan=True)}
+        outputs = {
+            "summary": Output(("run", "output"), (len(self.catchment.outputs),), "NaN if failed", allow_nan=True)
+        }
         filled = min(self.runs / len(self.catchment.fuse.structure) / LANES, 1)  # of a vector's lanes
         size = max(_TASK_SECONDS * filled / self.catchment.run_seconds, self.runs / _MOST_CHUNKS)
         if self.series:

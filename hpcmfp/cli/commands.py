@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import Namespace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -81,19 +80,20 @@ def inspect(arguments: Namespace) -> None:
     if arguments.source:
         words = ",".join(word.strip(",()") for word in arguments.source)
         settings = [f"movie.source={words if words.isalpha() or words.startswith('[') else f'[{words}]'}", *settings]
-    found, account = inspection.inspect(arguments.movie, settings)
-    picture = arguments.picture
-    if not (picture or arguments.json):
-        names = (Path(f"{arguments.movie.stem}-inspect{f'-{n}' if n > 1 else ''}.png") for n in count(1))
-        picture = next(name for name in names if not name.exists())
+    found, reader, account = inspection.inspect(arguments.movie, settings)
+    picture = None
+    if arguments.picture or not arguments.json:
+        from hpcmfp.report import files
+        from hpcmfp.report.inspection_plot import inspection_plot
+
+        names = files.numbered_names(Path(), f"{arguments.movie.resolve().stem}-inspect", ".png")
+        picture = arguments.picture or next(name for name in names if not name.exists())
+        files.write_figure(inspection_plot(found, reader, account), picture, arguments.overwrite)
     if arguments.json:
         _print_json(account)
     else:
         print_inspection(account)
     if picture:
-        from hpcmfp.report.pictures import movie_picture, save
-
-        save(movie_picture(found, account), picture)
         print(f"Picture: {picture}", file=sys.stderr)
 
 

@@ -53,9 +53,10 @@ def build_parser() -> ArgumentParser:
     report.add_argument("--overwrite", action="store_true", help="replace files that hold something else")
 
     inspect = command("inspect", "show a movie's events and problems, before any cluster time is spent")
-    inspect.add_argument("movie", type=Path, help="a .npy or .npz movie, or a study's TOML file")
+    inspect.add_argument("movie", type=Path, help="a movie's file or folder, or a study's TOML file")
     inspect.add_argument("--source", nargs="+", metavar="INDEX", help="the source's row and column, or an edge")
     inspect.add_argument("--picture", type=Path, metavar="FILE", help="where to draw it (default: NAME-inspect.png)")
+    inspect.add_argument("--overwrite", action="store_true", help="replace that picture if it exists")
     _add_settings(inspect, "movie.frames=[0,99]")
     for printer in report, status, inspect:
         printer.add_argument("--json", action="store_true", help="print strict JSON and nothing else")

@@ -1,89 +1,97 @@
-"""Read .npy and .npz files, whole or one slice at a time."""
+"""Open an array in any of the formats that hpcmfp reads."""
 
-import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from pkgutil import resolve_name
 
 import numpy as np
 
 from hpcmfp.errors import InputError
+from hpcmfp.readers.folders import frame_files
+from hpcmfp.readers.stored import Request, StoredArray, in_sequence
 
-MAX_BYTES_IN_MEMORY = 2**32
-
-
-@dataclass
-class StoredArray:
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    fortran_order: bool
-    stream: IO[bytes]
-
-    def _next(self, shape: tuple[int, ...]) -> np.ndarray:
-        size = math.prod(shape) * self.dtype.itemsize
-        if size > MAX_BYTES_IN_MEMORY:
-            advice = " Save np.ascontiguousarray(movie), which is read frame by frame." if self.fortran_order else ""
-            raise InputError(f"{self.path} needs {size:,} bytes at once; the limit is {MAX_BYTES_IN_MEMORY:,}.{advice}")
-        data = self.stream.read(size)
-        if len(data) < size:
-            raise InputError(f"{self.path} ends before its last value. Copy or save it again.")
-        return np.frombuffer(data, self.dtype).reshape(shape, order="F" if self.fortran_order else "C")
-
-    def whole(self) -> np.ndarray:
-        return self._next(self.shape)
-
-    def slices(self) -> Iterator[np.ndarray]:
-        """Along the first axis."""
-        if self.fortran_order:
-            return iter(self.whole())
-        return (self._next(self.shape[1:]) for _ in range(self.shape[0]))
+# Imported by name, so that a movie pays only for its own format.
+_FORMATS = {
+    "array_files:open_npy": ".npy",
+    "array_files:open_npz": ".npz",
+    "array_files:open_matlab": ".mat",
+    "array_files:open_hdf5": ".h5 .hdf5 .hdf",
+    "array_files:open_netcdf": ".nc .nc4 .cdf",
+    "array_files:open_zarr": ".zarr",
+    "tiff:open_tiff": ".tif .tiff",
+    "pictures:open_picture": ".png .apng .gif .bmp .jpg .jpeg .webp .pbm .pgm .ppm",
+    "pictures:open_video": ".mp4 .m4v .mov .avi .mkv .webm",
+}
+_OPENERS = {suffix: opener for opener, suffixes in _FORMATS.items() for suffix in suffixes.split()}
+_FRAME_SUFFIXES = [suffix for suffix, opener in _OPENERS.items() if opener.endswith(("npy", "tiff", "picture"))]
+_ZARR_MARKS = "zarr.json", ".zarray", ".zgroup"
 
 
-def _member(archive: zipfile.ZipFile, path: Path, name: str | None, usual_name: str) -> str:
-    names = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
-    if name is None and len(names) == 1:
-        return names[0]
-    matches = [found for found in names if found == name or (name is None and found.lower() == usual_name)]
-    if len(matches) != 1:
-        raise InputError(
-            f"{path} has no array named {name or usual_name!r}; it holds {', '.join(names) or 'none'}. "
-            "Name the right one with `variable`, beside the path."
-        )
-    return matches[0]
+def _open_folder(folder: Path, request: Request) -> StoredArray:
+    files, notes = frame_files(folder, _FRAME_SUFFIXES, request.pattern)
+
+    def frames(indices: range) -> Iterator[np.ndarray]:
+        for index in indices:
+            with open_array(files[index], request) as picture:
+                if picture.shape != first.shape:
+                    raise InputError(
+                        f"{files[index]} has the shape {picture.shape}, but {files[0].name} has {first.shape}. "
+                        "Give all frames one size, or choose them with movie.pattern."
+                    )
+                frame = picture.whole()
+            yield frame
+
+    with open_array(files[0], request) as first:
+        return in_sequence(len(files), frames, lossy=first.lossy, zero_is_white=first.zero_is_white, notes=notes)
+
+
+def _open(path: Path, request: Request, opened: ExitStack) -> StoredArray:
+    path.stat()
+    suffix = ".zarr" if any((path / mark).exists() for mark in _ZARR_MARKS) else path.suffix.lower()
+    if path.is_dir() and suffix != ".zarr":
+        return _open_folder(path, request)
+    if suffix not in _OPENERS:
+        raise InputError(f"{path} is in no known format. Give a folder of pictures, or one of {' '.join(_OPENERS)}.")
+    return resolve_name(f"hpcmfp.readers.{_OPENERS[suffix]}")(path, request, opened)
 
 
 @contextmanager
-def open_array(path: Path, usual_name: str, name: str | None = None) -> Iterator[StoredArray]:
-    """From an .npz, take the array `name`; without one, its only array, or else `usual_name`."""
-    if path.suffix.lower() not in (".npy", ".npz"):
-        raise InputError(f"{path} is not a .npy or .npz file. Save the array with numpy.save or numpy.savez.")
+def _explained(path: Path) -> Iterator[None]:
+    """Each library has errors of its own for a file that it cannot read."""
     try:
-        with ExitStack() as stack:
-            stream: IO[bytes] = stack.enter_context(path.open("rb"))
-            if path.suffix.lower() == ".npz":
-                archive = stack.enter_context(zipfile.ZipFile(stream))
-                stream = stack.enter_context(archive.open(_member(archive, path, name, usual_name) + ".npy"))
-            major, _ = np.lib.format.read_magic(stream)
-            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-            shape, fortran_order, dtype = read_header(stream)
-            if dtype.kind not in "biuf":
-                raise InputError(f"{path} holds values of type {dtype}. Save one array of numbers or booleans.")
-            yield StoredArray(path, shape, dtype, fortran_order, stream)
-    except InputError:
+        yield
+    except (InputError, ImportError):
         raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged, or not what its suffix says ({error}). Save it again.") from error
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except MemoryError as error:
+        raise InputError(f"{path} is too large: {error}. Crop or split it.") from error
+    except Exception as error:
+        raise InputError(f"{path} is damaged, or not what its suffix says ({error}). Copy or save it again.") from error
 
 
-def read_array(path: Path, usual_name: str, name: str | None = None) -> np.ndarray:
-    with open_array(path, usual_name, name) as stored:
+@contextmanager
+def open_array(path: Path, request: Request) -> Iterator[StoredArray]:
+    def slices(axis: int, indices: range) -> Iterator[np.ndarray]:
+        with _explained(path):
+            yield from stored.slices(axis, indices)
+
+    def whole() -> np.ndarray:
+        with _explained(path):
+            return stored.whole()
+
+    with ExitStack() as opened:
+        with _explained(path):
+            stored = _open(path, request, opened)
+        yield replace(stored, slices=slices, whole=whole)
+
+
+def read_array(path: Path, usual_name: str, name: str | None = None, least_axes: int = 0) -> np.ndarray:
+    """From a file of several arrays, take `name`; without one, `usual_name` or else the only candidate."""
+    with open_array(path, Request(usual_name, name, least_axes, as_shown=False)) as stored:
         return stored.whole()
 
 

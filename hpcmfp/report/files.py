@@ -60,6 +60,12 @@ def write_page(title: str, sections: Sequence[Section], path: Path, overwrite: b
     write({path: html(title, sections).encode()}, overwrite or _is_free_for_page(path))
 
 
+def write_figure(plot: Plot, path: Path, overwrite: bool) -> None:
+    if (suffix := path.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
+        raise InputError(f"The picture {path} must end in .png, .pdf or .svg.")
+    write({path: render(plot, suffix, dpi=200)}, overwrite)
+
+
 def write_figures(sections: Sequence[Section], folder: Path, suffix: str, overwrite: bool) -> None:
     plots = [part for section in sections for part in section.parts if isinstance(part, Plot)]
     write({folder / f"{plot.name}.{suffix}": render(plot, suffix) for plot in plots}, overwrite)

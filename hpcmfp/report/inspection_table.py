@@ -23,6 +23,7 @@ def print_inspection(account: dict[str, Any]) -> None:
     first, last = account["frames"]
     read = [f"Frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks"]
     read.append(f"Source {account['source']} ({account['source_origin']})")
+    read += account["notes"]
     events = np.array([account["invasions"], account["losses"]])
     shares = dict(
         zip(("median", "90%", "most"), np.percentile(events, [50, 90, 100], 1, method="nearest"), strict=True)

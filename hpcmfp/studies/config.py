@@ -22,7 +22,7 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) 
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 
-_PATH_KEYS = "path", "solid"
+_PATH_KEYS = "path", "solid", "background"
 
 
 class Section(BaseModel):

@@ -11,41 +11,43 @@ from hpcmfp.percolation import Movie
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.percolation.problems import Cause
 from hpcmfp.readers.arrays import read_extra
+from hpcmfp.readers.movies import MovieReader
 from hpcmfp.studies.config import load, validate
+from hpcmfp.studies.movie_section import UNKNOWN_SOURCE, MovieSection
 from hpcmfp.studies.percolation_config import expand_models
 from hpcmfp.studies.percolation_problem import EvidenceConfig
 
-_UNSET = "unset"
 
-
-def _likely_source(path: Path, movie: Movie) -> tuple[Any, str]:
+def _likely_source(section: MovieSection, movie: Movie) -> tuple[Any, str]:
     """A source for a movie that came without one, and where it is from."""
-    if (stored := read_extra(path, "source")) is not None:
+    moved = section.crop or section.coarsen > 1 or section.flip or section.transpose
+    if not moved and (stored := read_extra(section.path, "source")) is not None:
         return stored.tolist(), "from the file"
     # The block that holds gas in most frames; among equals, the one nearest their centre.
     frames_in_gas = np.zeros(np.prod(movie.shape))
     frames_in_gas[movie.initial] = movie.gaps + 1
     np.add.at(frames_in_gas, movie.blocks, np.where(movie.invades, 1, -1) * (movie.gaps - movie.event_gaps))
-    if not frames_in_gas.any():
-        raise InputError(f"{path} holds no gas in any frame. Gas must be True, or not zero.")
     longest = np.transpose(np.unravel_index(np.flatnonzero(frames_in_gas == frames_in_gas.max()), movie.shape))
     nearest = np.square(longest - longest.mean(axis=0)).sum(axis=1).argmin()
     return longest[nearest].tolist(), "a guess: it holds gas longest. Set it with --source"
 
 
-def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, dict[str, Any]]:
-    """The inspection, and its account as JSON."""
-    raw = load(path if path.suffix.lower() == ".toml" else {"movie": {"path": path, "source": _UNSET}}, settings)
+def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, MovieReader, dict[str, Any]]:
+    """The inspection, how the movie was read, and an account of both as JSON."""
+    raw = load(
+        path if path.suffix.lower() == ".toml" else {"movie": {"path": path, "source": UNKNOWN_SOURCE}}, settings
+    )
     if "movie" not in raw:
         raise InputError(f"{path} has no [movie] to inspect.")
     config = validate(EvidenceConfig, raw)
     section, origin = config.movie, "as given"
-    movie = section.read()
-    if section.source == _UNSET:
-        section.source, origin = _likely_source(section.path, movie)
+    read = section.read()
+    movie = read.movie
+    if section.source == UNKNOWN_SOURCE:
+        section.source, origin = _likely_source(section, movie)
     found = Inspection.of(
         movie,
-        section.lattice(movie.shape, config.fields.fields(config.seed)),
+        read.lattice(config.fields.fields(config.seed)),
         expand_models(config.model)[0].neighbours,
     )
     invasions, losses = found.movie.counts(True), found.movie.counts(False)
@@ -59,19 +61,24 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, dict[
     def caused_by(*causes: Cause) -> list[dict[str, Any]]:
         return [problem._asdict() for problem in found.problems if problem.cause in causes]
 
-    return found, {
-        "shape": movie.shape,
-        "frames": [movie.first_frame, movie.first_frame + movie.gaps],
-        "source": section.source,
-        "source_origin": origin,
-        "invasions": invasions.tolist(),
-        "losses": losses.tolist(),
-        "problems": {
-            "non_atomic": gaps_where(invasions > 1, True),
-            "reinvasion": gaps_where(losses > 0, False),
-            "detached_invasion": caused_by(Cause.DETACHED_INVASION),
-            "net_loss": caused_by(Cause.NET_LOSS),
-            "unreachable_loss": caused_by(Cause.DETACHED_LOSS, Cause.NO_ORDERING),
+    return (
+        found,
+        read.reader,
+        {
+            "shape": movie.shape,
+            "frames": [movie.first_frame, movie.first_frame + movie.gaps],
+            "notes": read.reader.notes,
+            "source": section.source,
+            "source_origin": origin,
+            "invasions": invasions.tolist(),
+            "losses": losses.tolist(),
+            "problems": {
+                "non_atomic": gaps_where(invasions > 1, True),
+                "reinvasion": gaps_where(losses > 0, False),
+                "detached_invasion": caused_by(Cause.DETACHED_INVASION),
+                "net_loss": caused_by(Cause.NET_LOSS),
+                "unreachable_loss": caused_by(Cause.DETACHED_LOSS, Cause.NO_ORDERING),
+            },
+            "longest_window": found.window,
         },
-        "longest_window": found.window,
-    }
+    )

@@ -21,6 +21,8 @@ class LatticeSection(Section):
     source: Any
     block_mm: float = Field(default=1.0, gt=0, le=1e9)
     solid: FilePath | None = None
+    solid_variable: str | None = None
+    solid_invert: bool = False
 
     @field_validator("source")
     @classmethod
@@ -32,9 +34,12 @@ class LatticeSection(Section):
             raise ValueError('give a block such as [235, 125], a list of blocks, or an edge such as "bottom"')
         return np.vectorize(int, [object])(blocks).tolist()
 
-    def lattice(self, shape: tuple[int, ...], fields: Fields) -> Lattice:
+    def read_solid(self) -> np.ndarray | None:
+        return read_mask(self.solid, self.solid_variable, self.solid_invert) if self.solid else None
+
+    def lattice(self, shape: tuple[int, ...], fields: Fields, mask: np.ndarray | None) -> Lattice:
         """Blocks are solid where the mask says so, and where a given entry pressure is inf."""
-        solid = Lattice(shape, self.source, read_mask(self.solid, "solid") if self.solid else None).solid
+        solid = Lattice(shape, self.source, mask).solid
         if fields.entry_pressure is not None and fields.entry_pressure.shape == shape:
             solid = solid | np.isposinf(fields.entry_pressure)
         lattice = Lattice(shape, self.source, solid, self.block_mm)
@@ -61,7 +66,7 @@ class FieldsSection(Section):
     def fields(self, seed: int, stream: Stream = Stream.FIELDS) -> Fields:
         if self.kind == "prior" or self.path is None:
             return Fields(None, 0.0, seed, stream)
-        known = read_array(self.path, "entry_pressure", self.variable).astype(float)
+        known = read_array(self.path, "entry_pressure", self.variable, least_axes=2).astype(float)
         return Fields(known, self.noise if self.kind == "noisy" else 0.0, seed, stream)
 
 

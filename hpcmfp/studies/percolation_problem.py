@@ -7,38 +7,23 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from hpcmfp.batch.progress import say
 from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.annealing import Trace
-from hpcmfp.percolation import ImpossibleMovie, Model, Movie, Scorer, make_plan
+from hpcmfp.percolation import ImpossibleMovie, Model, Scorer, make_plan
 from hpcmfp.percolation.chain import PercolationAnnealer
 from hpcmfp.percolation.chain.course import Course, lay_out
 from hpcmfp.percolation.inspection import SHRINKS, longest_window
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan import STATE_BUDGET, Plan
-from hpcmfp.readers.arrays import read_extra
-from hpcmfp.readers.movies import read_movie
-from hpcmfp.studies.config import AnyCase, FilePath, Section, Seed, strict_json, validate
-from hpcmfp.studies.percolation_config import FieldsSection, LatticeSection, expand_models
+from hpcmfp.studies.config import AnyCase, Section, Seed, strict_json, validate
+from hpcmfp.studies.movie_section import MovieSection
+from hpcmfp.studies.percolation_config import FieldsSection, expand_models
 from hpcmfp.studies.problem import EstimatorSection
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
 _BLOCKS_SHOWN = 10
-
-
-class MovieSection(LatticeSection):
-    path: FilePath
-    variable: str | None = None
-    frames: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
-
-    def read(self) -> Movie:
-        """The size of a block is taken from the file, if it has one and the config does not."""
-        movie = read_movie(self.path, self.variable, self.frames)
-        if "block_mm" not in self.model_fields_set and (stored := read_extra(self.path, "block_mm")) is not None:
-            self.block_mm = validate(
-                LatticeSection, {"source": "top", "block_mm": stored.squeeze().tolist()}, self.path.name
-            ).block_mm
-        return movie
 
 
 class _EstimatorSection(EstimatorSection):
@@ -77,8 +62,10 @@ class PercolationProblem:
         listed = config.model if "c" in config.model else {"c": _PAPERS_VALUES_OF_C} | config.model
         self.models = expand_models(listed)
         self.fields = config.fields.fields(config.seed)
-        movie = config.movie.read()
-        self.lattice = config.movie.lattice(movie.shape, self.fields)
+        read = config.movie.read()
+        movie, self.lattice, self.notes = read.movie, read.lattice(self.fields), read.reader.notes
+        for note in self.notes:
+            say(note)
         self.movie = movie.on(self.lattice)
         self.estimator: EstimatorSection = config.estimator
         self.labels, self.events = _labels(self.models), np.diff(self.movie.starts)

@@ -12,7 +12,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Movie, Simulator
 from hpcmfp.percolation.lattice import check_shape
-from hpcmfp.readers.movies import MAX_FRAMES
+from hpcmfp.readers.arrivals import MAX_FRAMES
 from hpcmfp.studies.config import Config, Count, Section, Seed, load, validate
 from hpcmfp.studies.percolation_config import FieldsSection, LatticeSection, expand_models
 
@@ -68,7 +68,7 @@ def simulate(config: Config, out: Path, settings: Sequence[str] = (), overwrite:
     check_shape(shape)
     if section.source is None:
         section.source = [shape[0] * 47 // 50, *(size // 2 for size in shape[1:])]
-    lattice = section.lattice(shape, fields)
+    lattice = section.lattice(shape, fields, section.read_solid())
     entry_pressure = fields.member(models[0].medium, lattice, 0)
     whole_gaps, rest = divmod(section.invasions, section.steps_per_frame)
     steps = [section.steps_per_frame] * whole_gaps + [rest] * (rest > 0)

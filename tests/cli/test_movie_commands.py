@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from tests.support import as_json, refusal, succeed
+from PIL import Image
+from hpcmfp.readers.movies import read_movie
+from tests.readers.movie_files import write_folder
+from tests.support import ROOT, as_json, refusal, succeed
 
 SMALL = "--set", "movie.shape=[30,20]", "movie.invasions=60"
 
@@ -90,5 +93,34 @@ def test_an_inverted_movie_is_pointed_out():
     succeed("simulate", "--out", "m.npy", *SMALL)
     np.save("m.npy", ~np.load("m.npy"))
     Path("study.toml").write_text('[movie]\npath = "m.npy"\nsource = [28, 10]')
-    assert "Check that gas is True" in refusal("run", "study.toml", "--out", "store")
-    assert "Check that gas is True" in succeed("inspect", "study.toml")
+    assert "movie.invert = true" in refusal("run", "study.toml", "--out", "store", "--set", "model.stray_rate=0.1")
+    assert "Check that gas is True" in succeed("inspect", "study.toml", "--set", "movie.invert=false")
+    assert "can follow all" in succeed("inspect", "study.toml", "--set", "movie.invert=true")
+
+
+def test_the_video_scores_as_its_segmented_copy_does(shared):
+    quick = "--set", "estimator.members=2", "estimator.beam_width=4", "movie.frames=[300,340]"
+    for name in "fingering", "fingering-mp4":
+        succeed("run", ROOT / f"configs/{name}.toml", "--out", name, *quick)
+    assert as_json("report", "fingering") == as_json("report", "fingering-mp4")
+    video = read_movie(shared / "movies/fingering.mp4", threshold=90, invert=True, circle=[64, 66, 51])
+    np.testing.assert_array_equal(video.to_array(), np.load(shared / "movies/fingering.npz")["movie"])
+
+
+def test_footage_is_inspected_with_its_background_and_its_grains():
+    succeed("simulate", "--out", "m.npy", *SMALL)
+    pixels = np.load("m.npy").repeat(2, axis=1).repeat(2, axis=2)
+    grains = np.zeros(pixels.shape[1:], bool)
+    grains[-4:, :4] = True
+    Path("lab").mkdir()
+    write_folder("lab/frames", np.where(pixels | grains, 120, 200).astype(np.uint8))
+    Image.new("RGB", (40, 60), (200, 200, 200)).save("lab/empty.png")
+    Image.fromarray(grains).save("lab/grains.png")
+    Path("lab/study.toml").write_text(
+        '[movie]\npath = "frames"\nsource = [28, 10]\ncoarsen = 2\noptical_density = 0.02\n'
+        'background = "empty.png"\nsolid = "grains.png"'
+    )
+    found = as_json("inspect", "lab/study.toml", "--picture", "look.pdf")
+    assert found | {"notes": []} == as_json("inspect", "m.npy", "--source", 28, 10)
+    assert Path("look.pdf").read_bytes().startswith(b"%PDF")
+    assert "--overwrite" in refusal("inspect", "lab/study.toml", "--json", "--picture", "lab/empty.png")

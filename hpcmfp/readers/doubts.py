@@ -1,0 +1,79 @@
+"""Signs that a movie was not read as it was meant. Each names the setting that settles it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hpcmfp.errors import InputError
+from hpcmfp.percolation.movie import Movie
+
+_FEW_EVENTS = 8  # say nothing of the time axis
+
+
+def _gas_at_ends(movie: Movie) -> tuple[int, int]:
+    return len(movie.initial), len(movie.initial) + 2 * int(movie.invades.sum()) - len(movie.invades)
+
+
+def looks_inverted(movie: Movie, blocks_in_view: int) -> bool:
+    first, last = _gas_at_ends(movie)
+    return first > 0.9 * blocks_in_view or (first > 0.5 * blocks_in_view and last < first - 2)
+
+
+def check_polarity(movie: Movie, blocks_in_view: int, path: Path) -> None:
+    first, last = _gas_at_ends(movie)
+    if looks_inverted(movie, blocks_in_view) or last < 0.95 * first - 2:
+        raise InputError(
+            f"As {path} is read, gas fills {first / blocks_in_view:.1%} of the first frame and "
+            f"{last / blocks_in_view:.1%} of the last. Gas and water may be swapped (is gas drawn black?), or time may "
+            "run backwards. Set movie.invert = true to swap them, or movie.invert = false if this is right."
+        )
+
+
+def check_contrast(last_frame: np.ndarray, background: np.ndarray, optical_density: float, path: Path) -> None:
+    factor = 10**optical_density
+    darker, brighter = (last_frame < background / factor).sum(), (last_frame > background * factor).sum()
+    if brighter > 1.5 * darker:
+        raise InputError(
+            f"In the last frame of {path}, {brighter:,} pixels are brighter than the background and {darker:,} darker. "
+            "Set movie.invert = true if gas is brighter, or movie.invert = false if it is darker."
+        )
+
+
+def _is_more_like_time(movie: Movie, axis: int) -> bool:
+    """Along time, few blocks change, and mostly in one direction. Across space, gas begins and ends in every frame."""
+    events, gains, changes = len(movie.invades), 0, 0
+    for frame in movie.frames():
+        steps = np.diff(frame.view(np.int8), axis=axis)
+        gains, changes = gains + int((steps > 0).sum()), changes + int(np.count_nonzero(steps))
+        if changes >= events:
+            return False
+    reversals = min(movie.invades.mean(), 1 - movie.invades.mean())
+    steadier = min(gains, changes - gains) < changes * reversals / 2
+    return steadier or (0 < changes < events / 3 and reversals > 0.25)
+
+
+def check_time_axis(movie: Movie, time_axis: int, other_axes: list[int], path: Path) -> None:
+    """`other_axes` are the file's numbers for the axes of a frame."""
+    if len(movie.invades) < _FEW_EVENTS:
+        return
+    for axis, number in enumerate(other_axes):
+        if _is_more_like_time(movie, axis):
+            raise InputError(
+                f"Time is taken to be axis {time_axis} of {path}, but the gas changes more steadily along axis "
+                f"{number}. Set movie.time_axis = {number} if that is time, or movie.time_axis = {time_axis} if not."
+            )
+
+
+def check_source(movie: Movie, source: np.ndarray, meant: np.ndarray, mistake: str) -> None:
+    """Refuse listed blocks that lie off the earliest gas, where another reading of their numbers, `meant`, is on it."""
+    earliest = movie.initial if len(movie.initial) else movie.changed(int(movie.event_gaps[0]), True)
+
+    def on_gas(blocks: np.ndarray) -> bool:
+        inside = blocks[((blocks >= 0) & (blocks < movie.shape)).all(axis=1)]
+        return bool(np.isin(np.ravel_multi_index(tuple(inside.T), movie.shape), earliest).any())
+
+    if on_gas(meant) and not on_gas(source):
+        raise InputError(
+            f"The earliest gas is at {meant.squeeze().tolist()}, and not at the source {source.squeeze().tolist()}. "
+            f"{mistake}, so set movie.source = {meant.squeeze().tolist()}. If both are sources, list both."
+        )

@@ -33,5 +33,5 @@ def test_python_scripts(script):
 
 def test_every_setting_is_documented():
     sections = [EvidenceConfig.model_fields[name].annotation for name in ("movie", "fields", "estimator")]
-    page = (ROOT / "docs/config.md").read_text()
+    page = (ROOT / "docs/config.md").read_text() + (ROOT / "docs/movies.md").read_text()
     assert [key for section in (Model, *sections) for key in section.model_fields if f"| `{key}` |" not in page] == []

@@ -59,7 +59,7 @@ def open_tiff(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     if len(parts) > 1 or series.axes in ("YX", "YXS") or (series.axes == "SYX" and series.kind != "shaped"):
         # Pages that were appended one by one are each a series.
         numbers = range(len(file.pages))
-        kept = [number for number in numbers if not file.pages.get(number).keyframe.is_reduced]
+        kept = [number for number in numbers if not getattr(file.pages.get(number), "is_reduced", False)]
 
         def pages(indices: range) -> Iterator[np.ndarray]:
             for found in (file.pages.get(kept[index]) for index in indices):

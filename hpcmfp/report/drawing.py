@@ -25,6 +25,8 @@ _STYLE: dict[str, Any] = {
     "lines.linewidth": 1.1,
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "savefig.bbox": "tight",
+    "savefig.pad_inches": 0.04,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
 }

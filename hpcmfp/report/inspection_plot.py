@@ -64,7 +64,7 @@ def _draw(inspection: Inspection, reader: MovieReader, account: dict[str, Any], 
         events.axvspan(window[0] + 0.5, window[1] + 0.5, color="C2", alpha=0.25, zorder=0, label="longest window")
     events.set(xlabel="frame", ylabel="events in the gap", xlim=(edges[0], edges[-1]))
     handles = axes["problems"].get_legend_handles_labels()[0] + events.get_legend_handles_labels()[0]
-    lower.legend(handles=handles, loc="outside lower center", ncols=4, markerscale=1.5)
+    lower.legend(handles=handles, loc="outside lower center", ncols=3)
 
 
 def inspection_plot(inspection: Inspection, reader: MovieReader, account: dict[str, Any]) -> Plot:

@@ -1,11 +1,13 @@
 """Sections as one HTML page that needs no other file and runs no script."""
 
 import base64
+import io
 from collections.abc import Sequence
 from importlib.resources import files
 from itertools import count, islice
 
 from jinja2 import Environment, StrictUndefined
+from PIL import Image
 
 from hpcmfp.report.drawing import render
 from hpcmfp.report.parts import Plot, Section
@@ -15,8 +17,10 @@ SIGNATURE = '<!DOCTYPE html>\n<html lang="en" data-made-by="hpcmfp">'
 _MOST_ROWS = 1000
 
 
-def _image(plot: Plot) -> str:
-    return "data:image/png;base64," + base64.b64encode(render(plot, dpi=200)).decode()
+def _image(plot: Plot) -> tuple[str, int]:
+    """Its data, and its width on the page, at which all plots have letters of one size."""
+    png = render(plot, dpi=200)
+    return "data:image/png;base64," + base64.b64encode(png).decode(), round(0.6 * Image.open(io.BytesIO(png)).width)
 
 
 def html(title: str, sections: Sequence[Section], whole_page: bool = True) -> str:

@@ -3,9 +3,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
-from PIL import Image
 from hpcmfp.readers.movies import read_movie
 from tests.readers.movie_files import write_folder
 from tests.support import ROOT, as_json, refusal, succeed

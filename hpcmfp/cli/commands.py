@@ -1,6 +1,7 @@
 """One function for each command. Each imports only what it needs, to start quickly."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -56,8 +57,11 @@ def report(arguments: Namespace) -> None:
         print(f"Figures: {arguments.figures}", file=sys.stderr)
     if arguments.html or not (arguments.json or arguments.no_html):
         page = arguments.html or files.usual_page(store.path)
-        files.write_page(contents.title(store), sections, page, arguments.overwrite)
-        print(f"Page: {page}", file=sys.stderr)
+        if arguments.html or os.access(page.parent, os.W_OK):
+            files.write_page(contents.title(store), sections, page, arguments.overwrite)
+            print(f"Page: {page}", file=sys.stderr)
+        else:
+            print(f"{page.parent} is read-only. For a page, add --html FILE.", file=sys.stderr)
 
 
 def status(arguments: Namespace) -> None:

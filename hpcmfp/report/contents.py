@@ -29,7 +29,7 @@ def _module(store: Store) -> ModuleType:
 
 
 def title(store: Store) -> str:
-    return f"{store.path.name}: {_kind(store).replace('_', ' ').replace('-', ' ')} study"
+    return f"{_kind(store).replace('_', ' ').replace('-', ' ').capitalize()} study: {store.path.name}"
 
 
 def summary(store: Store, result: dict[str, Any]) -> Section:

@@ -48,7 +48,7 @@ class View:
         image = axes.imshow(values, interpolation="none", **style)
         rows, columns = np.unique(np.array(self.lattice.positions(self.lattice.sources))[:, :2], axis=0).T
         marks: dict[str, Any] = (
-            {"marker": "*", "mfc": "white", "ms": 7} if len(rows) < 8 else {"marker": ".", "ms": 1.5}
+            {"marker": "*", "mfc": "white", "ms": 7} if len(rows) < 8 else {"marker": "o", "mfc": "white", "ms": 2}
         )
         axes.plot(columns, rows, linestyle="", color="black", mew=0.5, label="source", zorder=5, **marks)
         (top, left), (bottom, right) = self._corner, self._corner + self._size

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 PAGE_INCHES = 7.2  # the width of two columns in a journal
@@ -37,7 +38,7 @@ class Table:
         return value if isinstance(value, str) else format(value, self.formats.get(heading, usual))
 
     def holds_text(self, heading: str) -> bool:
-        return all(value is None or isinstance(value, str) for value in self.columns[heading])
+        return {isinstance(value, str) for value in self.columns[heading] if value is not None} == {True}
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,13 @@ class Code:
     text: str
 
 
+Part = str | Table | Plot | Code  # a str is a paragraph of plain text
+
+
 @dataclass(frozen=True)
 class Section:
     title: str
-    parts: Sequence[str | Table | Plot | Code]  # a str is a paragraph of plain text
+    parts: Sequence[Part]
     terminal: bool = True  # whether `hpcmfp report` prints its text and tables
 
 
@@ -66,3 +70,11 @@ def literal(text: object) -> str:
     """Users' text for a figure. Matplotlib takes $ for mathematics, and hides labels that begin with _."""
     escaped = str(text).replace("$", r"\$")
     return " " * escaped.startswith("_") + escaped
+
+
+def legend_below(axes: "Axes", title: str | None = None) -> None:
+    """The labels of these axes under the figure, which grows to hold them, in as many columns as fit."""
+    figure, (handles, labels) = axes.figure.figure, axes.get_legend_handles_labels()
+    columns = max(min(110 // (max(map(len, labels)) + 9), len(labels)), 1)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
+    figure.set_figheight(figure.get_figheight() + 0.17 * (-(-len(labels) // columns) + bool(title)))

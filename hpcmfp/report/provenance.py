@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hpcmfp.batch.store import Store
-from hpcmfp.report.parts import Code, Section, Table
+from hpcmfp.report.parts import Code, Part, Section, Table
 
 
 def _key(name: str) -> str:
@@ -40,7 +40,7 @@ def provenance(store: Store) -> Section:
         if listed := [str(digest) for digest in (digests if isinstance(digests, list) else [digests]) if digest]:
             facts[f"SHA-256 of {name.replace('_', ' ')}"] = " ".join(dict.fromkeys(listed))
     caption = "What made this store. Hashes are of the inputs as they were read, whatever the format of their files."
-    parts: list[str | Table | Code] = [
+    parts: list[Part] = [
         Table("provenance", caption, {"item": list(facts), "value": list(facts.values())}),
         "The config, with every default filled in:",
         Code("\n".join(toml_lines(attributes["config"]))),

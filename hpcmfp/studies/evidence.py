@@ -37,6 +37,8 @@ class EvidenceStudy:
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         problem, members = self.problem, self.problem.estimator.members
+        arrays, about = problem.observations()
+        engine.store.keep("data", arrays, about | {"labels": [model["label"] for model in problem.labels]})
         if problem.estimator.method == "plain" and members:
             return summarise(problem, plain.estimate(problem, engine, members))
         return summarise(problem, annealed.estimate(problem, engine))

@@ -125,6 +125,10 @@ class MarkovProblem:
     def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         return {}
 
+    def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
+        axes = ("frame", *(f"axis_{axis}" for axis in range(1, self.states.ndim)))
+        return {"states": Variable(axes, self.states, "as observed")}, {}
+
     def log_orderings(self, model: int) -> float | None:
         return 0.0
 

@@ -164,6 +164,22 @@ class PercolationProblem:
             for name, values in zip(("mean", "sd"), moments, strict=True)
         }
 
+    def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
+        movie, lattice = self.movie, self.lattice
+        axes = ("row", "column", "layer")[: len(lattice.shape)]
+        arrays = {
+            "initial": Variable(("initial_block",), movie.initial, "flat indices of the first frame's gas"),
+            "starts": Variable(("frame",), movie.starts, "count of events up to each frame"),
+            "blocks": Variable(("event",), movie.blocks, "flat index of the block that changes"),
+            "invades": Variable(("event",), movie.invades, "False where the block is lost"),
+            "sources": Variable(("source",), lattice.sources, "flat indices"),
+        }
+        if lattice.solid.any():
+            arrays["solid"] = Variable(axes, lattice.solid, "True where no fluid can go")
+        if self.fields.entry_pressure is not None:
+            arrays["entry_pressure"] = Variable(axes, self.fields.entry_pressure, "as given, in cm of water")
+        return arrays, {"shape": list(lattice.shape), "notes": self.notes}
+
     def log_orderings(self, model: int) -> float | None:
         found = self.scorer(model)
         return found[0].plan.log_orderings if found else None

@@ -52,6 +52,9 @@ class EvidenceProblem(Protocol):
     def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         """For the store, from annealed models' means and sds of their posterior values."""
 
+    def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
+        """The data as arrays and as JSON, so that a report needs no file but the store."""
+
     def log_orderings(self, model: int) -> float | None: ...
 
     def describe_gap(self, gap: int) -> dict[str, Any]: ...

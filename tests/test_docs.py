@@ -23,6 +23,8 @@ def test_the_readme():
         succeed(*shlex.split(line, comments=True)[1:])
     assert as_json("report", "study.zarr")["converged"]
     exec(blocks("docs/results.md", "python")[0], {})
+    succeed(*shlex.split(blocks("docs/reports.md", "sh")[0].splitlines()[-1])[1:])
+    exec(blocks("docs/reports.md", "python")[0], {})
 
 
 @pytest.mark.parametrize("script", blocks("docs/python.md", "python"), ids=["markov", "percolation"])

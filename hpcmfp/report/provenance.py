@@ -18,7 +18,7 @@ def _value(value: Any) -> str:
         return "{" + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items() if item is not None) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
-    return "inf" if value == "inf" else json.dumps(value, ensure_ascii=False)
+    return "inf" if value == "inf" else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def toml_lines(table: dict[str, Any], names: Sequence[str] = ()) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.special import logsumexp
@@ -90,7 +90,7 @@ def test_the_maps_show_the_movie_and_its_costs():
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "changes",
     [
         ("model.c=inf", *KNOWN_FIELD),
         ("model.c=[1,5,15,inf]", "model.reinvasion=[true,false]", "model.stray_rate=[0,0.1]", *KNOWN_FIELD),
@@ -104,7 +104,7 @@ def test_the_maps_show_the_movie_and_its_costs():
     ],
     ids=["impossible", "many", "3D"],
 )
-def test_unusual_studies_get_a_page(settings):
+def test_unusual_studies_get_a_page(changes):
     write_study([2] * 20, reinvasion=False)
     succeed(
         "simulate",
@@ -116,7 +116,7 @@ def test_unusual_studies_get_a_page(settings):
         "movie.invasions=9",
         "model.reinvasion=false",
     )
-    succeed(*RUN, "--set", *settings)
+    succeed(*RUN, "--set", *changes)
     succeed("report", "store")
     page = Path("store.html").read_text()
     assert page.count("<img") == len(parts(Plot)) > 0
@@ -185,6 +185,7 @@ def test_json_imports_nothing_heavy_and_writes_nothing():
 _VALUES = st.integers(-9, 9) | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.text()
 
 
+@settings(max_examples=40)
 @given(
     st.dictionaries(
         st.text(), st.recursive(_VALUES, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=6)

@@ -1,6 +1,5 @@
-"""Files that hold arrays of numbers: NumPy, MATLAB, HDF5, NetCDF and Zarr."""
+"""Files that hold arrays of numbers: NumPy, HDF5, NetCDF and Zarr."""
 
-import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -10,9 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from hpcmfp.readers.stored import Packed, Request, StoredArray, check_bytes, in_slabs
-
-_NOT_NUMBERS = "cell", "char", "struct", "object", "sparse", "function", "opaque"  # MATLAB's classes
+from hpcmfp.readers.stored import Packed, Request, StoredArray, in_slabs
 
 
 def _npy(stream: IO[bytes]) -> tuple[Packed, bool]:
@@ -52,7 +49,7 @@ def _by_cf_conventions(stored: StoredArray, attributes: Mapping[str, Any], axis_
     return replace(stored.map(decode), axis_names=tuple(axis_names or ()))
 
 
-def _datasets(path: Path, opened: ExitStack) -> dict[str, Any]:
+def hdf5_datasets(path: Path, opened: ExitStack) -> dict[str, Any]:
     import h5py
 
     found: dict[str, Any] = {}
@@ -61,24 +58,10 @@ def _datasets(path: Path, opened: ExitStack) -> dict[str, Any]:
 
 
 def open_hdf5(path: Path, request: Request, opened: ExitStack) -> StoredArray:
-    datasets = _datasets(path, opened)
+    datasets = hdf5_datasets(path, opened)
     data = datasets[request.choose(path, {name: data.shape for name, data in datasets.items()})]
     names = [axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else None) for axis in data.dims]
     return _by_cf_conventions(in_slabs(data, data.chunks), data.attrs, names)
-
-
-def open_matlab(path: Path, request: Request, opened: ExitStack) -> StoredArray:
-    from scipy import io
-
-    file = opened.enter_context(path.open("rb"))
-    if io.matlab.matfile_version(file)[0] == 2:  # v7.3 is HDF5, with the axes in reverse
-        datasets = {name: data for name, data in _datasets(path, opened).items() if not name.startswith("#")}
-        data = datasets[request.choose(path, {name: data.shape[::-1] for name, data in datasets.items()})]
-        return replace(in_slabs(data, data.chunks).transposed(), time_last=True)
-    shapes = {name: shape for name, shape, kind in io.whosmat(file) if kind not in _NOT_NUMBERS}
-    name = request.choose(path, shapes)
-    check_bytes(math.prod(shapes[name]))
-    return replace(in_slabs(io.loadmat(file, variable_names=[name])[name]), time_last=True)
 
 
 def _netcdf_variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

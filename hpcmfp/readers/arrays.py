@@ -17,7 +17,7 @@ from hpcmfp.readers.stored import Request, StoredArray, in_sequence
 _FORMATS = {
     "array_files:open_npy": ".npy",
     "array_files:open_npz": ".npz",
-    "array_files:open_matlab": ".mat",
+    "matlab:open_matlab": ".mat",
     "array_files:open_hdf5": ".h5 .hdf5 .hdf",
     "array_files:open_netcdf": ".nc .nc4 .cdf",
     "array_files:open_zarr": ".zarr",

@@ -39,29 +39,35 @@ def check_contrast(last_frame: np.ndarray, background: np.ndarray, optical_densi
         )
 
 
-def _is_more_like_time(movie: Movie, axis: int) -> bool:
-    """Along time, few blocks change, and mostly in one direction. Across space, gas begins and ends in every frame."""
+def _changes_if_time(movie: Movie, axis: int) -> float:
+    """The count of changes along that axis; inf unless it looks more like time than the frames' order does.
+
+    Along time, few blocks change, and mostly in one direction. Across space, gas begins and ends in every frame.
+    """
     events, gains, changes = len(movie.invades), 0, 0
     for frame in movie.frames():
         steps = np.diff(frame.view(np.int8), axis=axis)
         gains, changes = gains + int((steps > 0).sum()), changes + int(np.count_nonzero(steps))
         if changes >= events:
-            return False
+            return np.inf
     reversals = min(movie.invades.mean(), 1 - movie.invades.mean())
     steadier = min(gains, changes - gains) < changes * reversals / 2
-    return steadier or (0 < changes < events / 3 and reversals > 0.25)
+    far_fewer = changes < events / 3 and reversals > 0.25
+    first, last = _gas_at_ends(movie)
+    ends_at_an_edge = first == 0 and last > 0.9 * np.prod(movie.shape)  # the frames may be rows, down to the source
+    return changes if changes and (steadier or far_fewer or ends_at_an_edge) else np.inf
 
 
 def check_time_axis(movie: Movie, time_axis: int, other_axes: list[int], path: Path) -> None:
     """`other_axes` are the file's numbers for the axes of a frame."""
     if len(movie.invades) < _FEW_EVENTS:
         return
-    for axis, number in enumerate(other_axes):
-        if _is_more_like_time(movie, axis):
-            raise InputError(
-                f"Time is taken to be axis {time_axis} of {path}, but the gas changes more steadily along axis "
-                f"{number}. Set movie.time_axis = {number} if that is time, or movie.time_axis = {time_axis} if not."
-            )
+    changes, likelier = min((_changes_if_time(movie, axis), number) for axis, number in enumerate(other_axes))
+    if changes < np.inf:
+        raise InputError(
+            f"Time is taken to be axis {time_axis} of {path}, but the gas changes more steadily along axis {likelier}. "
+            f"Set movie.time_axis = {likelier} if that is time, or movie.time_axis = {time_axis} if not."
+        )
 
 
 def check_source(movie: Movie, source: np.ndarray, meant: np.ndarray, mistake: str) -> None:

@@ -31,7 +31,7 @@ class Geometry:
         self.notes = []
         if any(spare := [size % self.factor for size in sizes]):
             self.notes.append(
-                f"The last {spare[0]} rows and {spare[1]} columns of pixels fill no block, and are left out."
+                f"Pixels that fill no block are left out: {spare[0]} at the bottom, {spare[1]} at the right."
             )
         self.inside: np.ndarray | None = None  # of the cropped pixels
         if settings.circle:

@@ -8,9 +8,11 @@ import tifffile
 import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from hpcmfp.errors import InputError
+from hpcmfp.percolation import Model
 from hpcmfp.readers import stored
 from hpcmfp.readers.arrays import read_array
 from hpcmfp.readers.movies import MovieReader, read_mask, read_movie
@@ -27,6 +29,7 @@ from tests.readers.movie_files import (
     write_video,
     written,
 )
+from tests.support import simulated
 
 MOVIE = grown()
 ORDER = np.where(MOVIE[-1], MOVIE.argmax(axis=0), -1)
@@ -132,6 +135,26 @@ def test_a_matlab_file_with_time_first_is_named():
     reads_as(MOVIE, "m.mat", time_axis="first")
 
 
+def test_time_last_is_named_when_gas_comes_from_an_edge():
+    _, _, movie = simulated(Model(reinvasion=False), [1] * 5)
+    frames = movie.to_array()[:, :-2]
+    frames[:, -1] = True
+    np.save("m.npy", np.moveaxis(frames, 0, -1))
+    refused("movie.time_axis = 2 if", "m.npy", "bottom")
+
+
+@settings(max_examples=60)
+@given(
+    arrays(st.sampled_from(["u1", "i2", "u4", "i8", "f4", "f8"]), array_shapes(min_dims=2)),
+    st.integers(1, 12),
+    st.booleans(),
+)
+def test_matlab_arrays_read_as_scipy_wrote_them(array, letters, compressed):
+    others = {"text": "odd", "cells": np.array([1, "a"], object), "fields": {"a": 1}}
+    scipy.io.savemat("m.mat", others | {"x" * letters: array, "after": np.eye(2)}, do_compression=compressed)
+    np.testing.assert_array_equal(read_array(Path("m.mat"), "x" * letters), array)
+
+
 def test_axes_named_x_then_y_are_named():
     xarray.DataArray(MOVIE[:, ::-1].swapaxes(1, 2), dims=("Time", "x", "y")).to_netcdf("m.nc")
     refused("movie.transpose", "m.nc")
@@ -177,7 +200,7 @@ def test_grey_footage_by_optical_density_through_crop_and_coarsening():
     tifffile.imwrite("m.tif", footage)
     Image.fromarray(light.astype(np.uint16)).save("empty.png")
     options = {"optical_density": 0.02, "crop": [[2, 29], [4, 24]], "coarsen": 3, "frames": [1, 12]}
-    assert "last 1 rows" in reads_as(MOVIE, "m.tif", [8, 3], background="empty.png", **options)
+    assert "1 at the bottom" in reads_as(MOVIE, "m.tif", [8, 3], background="empty.png", **options)
     assert "Frame 0 is the background" in reads_as(MOVIE, "m.tif", **options)
     refused(r"movie.source = \[8, 3\]", "m.tif", [27, 14], **options)
     refused("movie.threshold", "m.tif")
@@ -298,7 +321,9 @@ def test_a_movie_over_the_limit_is_refused_from_its_header(shape):
     refused("over the limit", "m.npy")
 
 
-@pytest.mark.parametrize("name", ["bool.NPY", "bytes.tif", "lzw.tif", "m.gif", "m.avi", "v73.mat", "m.nc", "png"])
+@pytest.mark.parametrize(
+    "name", ["bool.NPY", "bytes.tif", "lzw.tif", "m.gif", "m.avi", "v5.mat", "v73.mat", "m.nc", "png"]
+)
 def test_memory_does_not_follow_the_length(name, monkeypatch):
     monkeypatch.setattr(stored, "_SLAB_BYTES", 2**18)
     monkeypatch.setattr(stored, "_LARGEST_SLAB_BYTES", 2**19)

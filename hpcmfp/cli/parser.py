@@ -5,7 +5,7 @@ from pathlib import Path
 
 import hpcmfp
 
-EXAMPLES = "percolation", "coin", "reactions", "ensemble"
+EXAMPLES = "percolation", "coin", "reactions", "ensemble", "history"
 
 
 def _add_settings(command: ArgumentParser, example: str) -> None:

@@ -17,6 +17,7 @@ _MODULES = {
     "evidence": "evidence",
     "markov": "evidence",
     "ensemble": "ensemble",
+    "history_match": "history",
 }
 
 

@@ -1,9 +1,6 @@
 """Users' own Markov models against a series of states: `study = "markov"`."""
 
 import hashlib
-import pkgutil
-import runpy
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -17,6 +14,7 @@ from hpcmfp.evidence.markov_annealer import MarkovAnnealer
 from hpcmfp.readers.arrays import read_array
 from hpcmfp.studies.config import AnyCase, FilePath, Section, Seed, strict_json, validate
 from hpcmfp.studies.problem import EstimatorSection
+from hpcmfp.studies.user_code import load_object
 
 _PROBES = 16
 
@@ -58,21 +56,10 @@ class _MarkovConfig(Section):
 
 def _import(name: str, target: Any) -> tuple[MarkovModel, str | None]:
     """The model at "file.py:name" or "package.module:name", and its file's hash."""
-    model, source = target, None
-    if isinstance(target, str):
-        place, _, attribute = target.rpartition(":")
-        try:
-            # run_path leaves no module to import, so functions from a file are sent to workers by value.
-            model = runpy.run_path(place)[attribute] if place.endswith(".py") else pkgutil.resolve_name(target)
-            source = Path(place if place.endswith(".py") else pkgutil.resolve_name(place).__file__).read_bytes()
-        except Exception as error:
-            raise InputError(
-                f'models.{name} = {target} failed with {error!r}. Give "file.py:name" or "package.module:name". '
-                "Whatever the model imports must be installed, or on PYTHONPATH, so that workers find it too."
-            ) from error
+    model, digest = load_object(f"models.{name}", target)
     if not isinstance(model, MarkovModel):
         raise InputError(f"models.{name} is a {type(model).__name__}. Wrap it: hpcmfp.MarkovModel(transition, prior).")
-    return model, hashlib.sha256(source).hexdigest() if source else None
+    return model, digest
 
 
 def _fingerprint(scorer: MarkovScorer) -> str:

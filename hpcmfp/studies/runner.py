@@ -18,6 +18,7 @@ _STUDIES = {
     "evidence": "evidence:EvidenceStudy",
     "markov": "evidence:EvidenceStudy",
     "ensemble": "ensemble.study:EnsembleStudy",
+    "history_match": "history.study:HistoryMatch",
 }
 
 

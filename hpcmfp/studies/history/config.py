@@ -1,0 +1,117 @@
+"""The sections of a history match's config."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
+from hpcmfp.studies.config import AnyCase, AsList, Count, FilePath, Section, Seed
+from hpcmfp.studies.table_section import TableSettings
+
+MOST_RUNS, MOST_OUTPUTS, MOST_WAVES = 5000, 500, 100
+
+
+def _check_sd(value: Any) -> float | str:
+    if isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%", value):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError('give a number, zero or more, or a share of the output such as "5%"')
+    return float(value)
+
+
+def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give [lower, upper], with lower < upper")
+    return ends
+
+
+def _none_or_enough(count: int) -> int:
+    if 0 < count < FEWEST_RUNS:
+        raise ValueError(f"an emulator needs at least {FEWEST_RUNS}")
+    return count
+
+
+Sd = Annotated[float | str, BeforeValidator(_check_sd)]
+Range = Annotated[tuple[float, float], AfterValidator(_check_range)]
+Names = Annotated[list[str], AsList, Field(min_length=1)]
+
+
+def absolute(sd: float | str | None, size: float) -> float:
+    """An sd in the output's units, where a percentage is of `size`."""
+    return float(sd[:-1]) / 100 * abs(size) if isinstance(sd, str) else sd or 0.0
+
+
+class MatchedOutput(Section):
+    observed: float | None = Field(default=None, allow_inf_nan=True)
+    measurement_sd: Sd | None = None
+    external_sd: Sd = 0.0
+    internal_sd: Sd | None = None
+    forecast: bool = False
+
+    @property
+    def observation(self) -> float:
+        return self.observed if self.observed is not None and math.isfinite(self.observed) else math.nan
+
+
+class Wave(Section):
+    runs: int | None = Field(default=None, ge=FEWEST_RUNS, le=MOST_RUNS)
+    fast_runs: Annotated[int, Field(ge=0, le=MOST_RUNS), AfterValidator(_none_or_enough)] = 0
+    outputs: Names | None = None
+    experiments: int | None = Field(default=None, ge=0, le=1000)
+    internal: Annotated[Literal["maximum", "emulated"], AnyCase] = "maximum"
+    magnitude: Range | None = None
+    discrepancy: Annotated[Literal["quadrature", "sum"], AnyCase] = "quadrature"
+    cutoff: float = Field(default=3.0, gt=0)
+    nth: Count | None = None
+    multivariate: bool = False
+    transforms: bool = True
+    active: Names | None = None
+
+
+class Match(Wave):
+    """What every wave has unless it says otherwise."""
+
+    sample: int = Field(default=100_000, ge=1000, le=10**8)
+
+
+class HistorySections(Section):
+    study: Annotated[Literal["history_match"], AnyCase]
+    seed: Seed = 0
+    match: Match = Match()
+    waves: Annotated[list[Wave], AsList, Field(min_length=1, max_length=MOST_WAVES)] | None = None
+
+
+class SimulatorSection(TableSettings):
+    function: Any = None
+    command: str | list[str] | None = None
+    fast: Any = None
+    vectorised: bool = False
+    folder: FilePath | None = None
+    timeout_seconds: float | None = Field(default=None, gt=0)
+    perturbations: int = Field(default=0, ge=0, le=100_000)
+    chunk_size: Count | None = None
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        shared = {"fast", "perturbations", "chunk_size"}
+        keys = {
+            "function": shared | {"vectorised"},
+            "command": shared | {"folder", "timeout_seconds"},
+            "path": set(TableSettings.model_fields),
+        }
+        kinds = [kind for kind in keys if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError('give one of function = "file.py:name", command, or the path of a table of finished runs')
+        if idle := self.model_fields_set - keys[kinds[0]] - {kinds[0]}:
+            raise ValueError(f"{min(idle)} has no meaning beside {kinds[0]}. Remove it")
+        if self.perturbations in (1, 2):
+            raise ValueError("an sd needs at least 3 perturbations, and 100 or more are better")
+        return self
+
+
+class OwnSimulatorConfig(HistorySections):
+    simulator: SimulatorSection
+    inputs: dict[str, Range] = Field(min_length=1, max_length=MOST_INPUTS)
+    outputs: dict[str, MatchedOutput] = Field(min_length=1, max_length=MOST_OUTPUTS)

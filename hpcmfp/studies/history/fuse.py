@@ -1,0 +1,74 @@
+"""FUSE on a catchment as the simulator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from hpcmfp.batch.store import Variable
+from hpcmfp.errors import InputError
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.studies.catchment import Catchment
+from hpcmfp.studies.catchment_config import MOST_OUTPUTS, CatchmentConfig, OutputSection
+from hpcmfp.studies.config import validate
+from hpcmfp.studies.history.config import HistorySections, MatchedOutput
+from hpcmfp.studies.history.simulator import Simulator
+from hpcmfp.studies.hydrograph import hydrograph_variables, sample_size
+
+_USUAL_RUNS, _TASK_SECONDS = 1000, 1.0
+
+
+class FuseOutput(MatchedOutput, OutputSection):
+    pass
+
+
+class FuseConfig(HistorySections, CatchmentConfig):
+    outputs: Annotated[dict[str, FuseOutput], Field(min_length=1, max_length=MOST_OUTPUTS)]  # type: ignore[assignment]
+
+
+@dataclass
+class _Runner:
+    catchment: Catchment
+    together: bool = True
+
+    def chunk_rows(self, rows: int) -> int:
+        return LANES * math.ceil(min(_TASK_SECONDS / self.catchment.run_seconds, rows / 2) / LANES)
+
+    def __call__(self, arguments: dict[str, np.ndarray], wait: Callable[[], None]) -> np.ndarray:
+        x = np.column_stack([arguments[name] for name in self.catchment.inputs])
+        return self.catchment.summaries(x, arguments.get("perturbation"), arguments.get("magnitude", 1.0))
+
+    def illustrate(self, x: np.ndarray, until: int | None) -> dict[str, Variable]:
+        """Runs are called good or poor by the flow before anything that is forecast."""
+        shown = np.random.default_rng(0).permutation(x[:, : len(self.catchment.inputs)])[: sample_size(self.catchment)]
+        return hydrograph_variables(self.catchment, self.catchment.discharge(shown), until)
+
+
+def fuse_simulator(raw: dict[str, Any]) -> tuple[HistorySections, Simulator, dict[str, MatchedOutput], dict[str, Any]]:
+    """With the config, the outputs and their observations, and the config for the record."""
+    config = validate(FuseConfig, raw)
+    catchment = Catchment(config, [name for name, output in config.outputs.items() if output.forecast])
+    if len(config.fuse.structure) > 1 or not catchment.inputs:
+        raise InputError("A history match needs one fuse.structure, and at least one parameter with a range.")
+    outputs: dict[str, MatchedOutput] = {
+        name: output.model_copy(update={} if output.observed is not None else {"observed": float(observed)})
+        for (name, output), observed in zip(config.outputs.items(), catchment.observed, strict=True)
+    }
+    starts = [int(catchment.windows[name].steps[0]) for name, output in outputs.items() if output.forecast]
+    simulator = Simulator(
+        catchment.inputs,
+        catchment.bounds,
+        catchment.outputs,
+        catchment.identity | {"outputs": {name: catchment.describe(name) for name in outputs}},
+        _USUAL_RUNS,
+        run=_Runner(catchment),
+        fast=_Runner(catchment.daily()) if catchment.forcing.step_days < 1 else None,
+        perturbations=config.perturbations.count if config.perturbations else 0,
+        illustrate=partial(_Runner(catchment).illustrate, until=min(starts, default=None)),
+    )
+    record = config.model_dump(mode="json", exclude_none=True)
+    return config, simulator, outputs, record

@@ -1,0 +1,136 @@
+"""From a config to a simulator, and to waves with every setting decided."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
+from hpcmfp.bayes_linear.implausibility import usual_nth
+from hpcmfp.errors import InputError, refuse_unknown
+from hpcmfp.studies.config import strict_json, validate
+from hpcmfp.studies.history.command import load_command
+from hpcmfp.studies.history.config import MOST_RUNS, HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
+from hpcmfp.studies.history.simulator import Simulator, load_function, read_finished
+
+_USUAL_WAVES, _USUAL_EXPERIMENTS = 3, 30
+_RESERVED = "perturbation", "magnitude", "folder"
+
+
+@dataclass(frozen=True)
+class Setup:
+    simulator: Simulator
+    outputs: dict[str, MatchedOutput]
+    waves: list[Wave]
+    seed: int
+    sample: int
+    magnitude: tuple[float, float] | None  # if a wave varies it, it is one more input, the last
+    record: dict[str, Any]  # the config
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.simulator.inputs + ["magnitude"] * bool(self.magnitude)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([*self.simulator.bounds, *[self.magnitude] * bool(self.magnitude)])
+
+    def settings(self, number: int) -> dict[str, Any]:
+        """All that decides a wave's cut, given the waves before it."""
+        wave = self.waves[number - 1]
+        fields = set(MatchedOutput.model_fields)
+        outputs = {name: self.outputs[name].model_dump(include=fields) for name in wave.outputs or ()}
+        return strict_json(wave.model_dump() | {"outputs": outputs})
+
+
+def _magnitude(config: HistorySections) -> tuple[float, float] | None:
+    ranges = {wave.magnitude for wave in [config.match, *(config.waves or ())] if wave.magnitude}
+    if len(ranges) > 1 or any(lower < 0 for lower, _ in ranges):
+        raise InputError("Give every wave that has a magnitude the same range, from zero or more.")
+    return next(iter(ranges), None)
+
+
+def _own_simulator(config: OwnSimulatorConfig) -> Simulator:
+    section = config.simulator
+    if clash := next((name for name in config.inputs if name in (*_RESERVED, *config.outputs)), None):
+        raise InputError(f"An input cannot be called {clash}: an output or a setting has that name. Rename it.")
+    box = list(config.inputs), np.array(list(config.inputs.values())), list(config.outputs)
+    if section.path:
+        x, y = read_finished(config)
+        digest = hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()
+        return Simulator(*box, {"sha256": {"runs": digest}}, MOST_RUNS, finished=(x, y))
+    kind, load = ("command", load_command) if section.function is None else ("function", load_function)
+    needed = ["perturbation"] * bool(section.perturbations) + ["magnitude"] * bool(_magnitude(config))
+    run, digest = load(kind, config, needed)
+    fast, fast_digest = load("fast", config, []) if section.fast else (None, None)
+    identity = {"sha256": {"simulator": digest} | ({"fast": fast_digest} if fast else {})}
+    usual_runs = max(20 * len(config.inputs), 50)
+    return Simulator(
+        *box,
+        identity,
+        usual_runs,
+        run,
+        fast,
+        section.perturbations,
+        holds_gil=kind == "function",
+        chunk_size=section.chunk_size,
+    )
+
+
+def _check_outputs(outputs: dict[str, MatchedOutput], name: str, place: str) -> None:
+    refuse_unknown([name], outputs, f"{place}.outputs")
+    if outputs[name].forecast:
+        raise InputError(f"{place} matches {name}, which is to be forecast. A forecast cannot use its own outcome.")
+    if outputs[name].measurement_sd is None and not math.isnan(outputs[name].observation):
+        raise InputError(f"outputs.{name} needs measurement_sd, the sd of its observation's error. It may be 0.")
+
+
+def _decide(wave: Wave, number: int, simulator: Simulator, outputs: dict[str, MatchedOutput]) -> Wave:
+    place, past = f"waves[{number}]", [name for name, output in outputs.items() if not output.forecast]
+    names = list(dict.fromkeys(wave.outputs or past))
+    for name in names:
+        _check_outputs(outputs, name, place)
+    observed = sum(not math.isnan(outputs[name].observation) for name in names)
+    if not any(not math.isnan(outputs[name].observation) for name in past):
+        raise InputError("There is nothing to match. Give `observed` for at least one output that is not forecast.")
+    refuse_unknown(wave.active or (), simulator.inputs, f"{place}.active")
+    experiments = _USUAL_EXPERIMENTS * bool(simulator.perturbations) if wave.experiments is None else wave.experiments
+    internal = "emulated" if wave.magnitude else wave.internal
+    faults = {
+        "has experiments, but the simulator has no perturbations": experiments and not simulator.perturbations,
+        "has fast_runs, but there is no fast version of the simulator": wave.fast_runs and not simulator.fast,
+        f"needs at least {FEWEST_RUNS} experiments to emulate the internal discrepancy": (
+            internal == "emulated" and experiments < FEWEST_RUNS
+        ),
+        f"has nth = {wave.nth}, but only {observed} observed outputs": (wave.nth or 0) > max(observed, 1),
+        "has both nth and multivariate. Choose one": wave.nth and wave.multivariate,
+    }
+    if fault := next((fault for fault, present in faults.items() if present), None):
+        raise InputError(f"{place} {fault}.")
+    decided = {"runs": wave.runs or simulator.usual_runs, "outputs": names, "experiments": experiments}
+    return wave.model_copy(update=decided | {"internal": internal, "nth": wave.nth or usual_nth(observed)})
+
+
+def set_up(raw: dict[str, Any]) -> Setup:
+    config: HistorySections
+    if "simulator" not in raw and "forcing" in raw:
+        from hpcmfp.studies.history.fuse import fuse_simulator
+
+        config, simulator, outputs, record = fuse_simulator(raw)
+    else:
+        config = own = validate(OwnSimulatorConfig, raw)
+        simulator, outputs = _own_simulator(own), own.outputs
+        section = own.simulator.model_dump(exclude_unset=True)
+        names = {key: getattr(value, "__name__", "a callable") for key, value in section.items() if callable(value)}
+        record = own.model_dump(exclude_none=True) | {"simulator": section | names}
+    usual = config.match.model_dump(exclude={"sample"})
+    given = config.waves or [Wave()] * (_USUAL_WAVES if simulator.run else 1)
+    merged = (Wave(**usual | wave.model_dump(exclude_unset=True)) for wave in given)
+    waves = [_decide(wave, number, simulator, outputs) for number, wave in enumerate(merged, 1)]
+    record |= {
+        "match": {"sample": config.match.sample},
+        "waves": [wave.model_dump(exclude_none=True) for wave in waves],
+    }
+    return Setup(simulator, outputs, waves, config.seed, config.match.sample, _magnitude(config), strict_json(record))

@@ -1,0 +1,75 @@
+"""A history match, as the runner sees it."""
+
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store import Round, Variable
+from hpcmfp.bayes_linear.designs import space_filling
+from hpcmfp.bayes_linear.emulator import one_blas_thread
+from hpcmfp.studies.config import strict_json
+from hpcmfp.studies.history.forecast import make_forecast
+from hpcmfp.studies.history.rounds import simulator_round
+from hpcmfp.studies.history.setup import set_up
+from hpcmfp.studies.history.waves import Waves, design, kinds_to_run
+
+
+class HistoryMatch:
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self.setup = setup = set_up(raw)
+        self.config, self.holds_gil = setup.record, setup.simulator.holds_gil
+        # The waves are left out, so that more can be added. `Waves.check_store` guards those that have begun.
+        self.identity = setup.simulator.identity | {
+            "study": "history_match",
+            "seed": setup.seed,
+            "sample": setup.sample,
+            "inputs": setup.inputs,
+            "bounds": setup.bounds.tolist(),
+            "output_order": setup.simulator.outputs,
+        }
+
+    def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
+        return stored_config == self.config
+
+    def outline(self) -> list[Round]:
+        """Every wave's runs, as if in the whole box."""
+        return [
+            simulator_round(self.setup, number, kind, design(self.setup, number, kind, None))
+            for number, wave in enumerate(self.setup.waves, 1)
+            for kind in kinds_to_run(self.setup, wave)
+        ]
+
+    def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
+        waves = Waves(self.setup, engine)
+        waves.check_store()
+        with one_blas_thread():
+            while len(waves.summaries) < len(self.setup.waves) and waves.sample.volume > 0:
+                waves.advance()
+            forecast = make_forecast(waves)
+        return self._conclude(waves, forecast)
+
+    def _conclude(self, waves: Waves, forecast: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Variable]]:
+        setup, last, experiments = self.setup, waves.summaries[-1], waves.evidence[-1].experiments
+        region = waves.sample.points if last["volume"] else waves.sample.points[:0]
+        spans = zip(setup.inputs, region.T, strict=True) if len(region) else ()
+        result = {
+            "study": "history_match",
+            "sample": setup.sample,
+            "waves": waves.summaries,
+            "empty": last["empty"] and {"wave": last["wave"]} | last["empty"],
+            "remaining_ranges": {name: [float(values.min()), float(values.max())] for name, values in spans},
+            "discrepancy_correlation": experiments and experiments.correlation.tolist(),
+            "outputs": setup.simulator.outputs,
+            "forecast": forecast,
+        }
+        count, rng = len(waves.evidence[0].runs.x), np.random.default_rng([setup.seed, 0, 1])
+        further = region[space_filling(region, count, rng)] if len(region) else region
+        variables = {
+            "input": Variable(("input",), np.array(setup.inputs), "the inputs' names"),
+            "region": Variable(("point", "input"), region, "a uniform sample of the inputs that are not ruled out"),
+            "next_design": Variable(("run", "input"), further, "where a further wave could run"),
+        }
+        if illustrate := setup.simulator.illustrate:  # an empty region is shown by its nearest misses
+            variables |= waves.engine.map("hydrograph", illustrate, [waves.sample.points[:1000]])[0]
+        return strict_json(result), variables

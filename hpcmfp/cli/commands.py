@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def report(arguments: Namespace) -> None:
 
     sections = list(contents.sections(store))
     if not arguments.json:
-        terminal.print_sections(sections)
+        with suppress(SystemExit):  # rich exits when `| head` closes the pipe, but the files are still wanted
+            terminal.print_sections(sections)
     from hpcmfp.report import files
 
     if arguments.tables:

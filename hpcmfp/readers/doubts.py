@@ -53,8 +53,9 @@ def _changes_if_time(movie: Movie, axis: int) -> float:
     reversals = min(movie.invades.mean(), 1 - movie.invades.mean())
     steadier = min(gains, changes - gains) < changes * reversals / 2
     far_fewer = changes < events / 3 and reversals > 0.25
-    first, last = _gas_at_ends(movie)
-    ends_at_an_edge = first == 0 and last > 0.9 * np.prod(movie.shape)  # the frames may be rows, down to the source
+    (first, last), blocks = _gas_at_ends(movie), np.prod(movie.shape)
+    # Only a tiny cell fills up, so the frames may be rows, down to a source edge.
+    ends_at_an_edge = last > 0.9 * blocks and (first == 0 or (blocks > 100 and first < last / 2))
     return changes if changes and (steadier or far_fewer or ends_at_an_edge) else np.inf
 
 

@@ -85,6 +85,9 @@ class MovieMaps:
         return np.nansum(arrivals, axis=0) / np.where(counts, counts, np.nan), counts / runs
 
     def _draw_runs(self, models: dict[int, Entry], runs: int, figure: "Figure") -> None:
+        from matplotlib.cm import ScalarMappable
+        from matplotlib.colors import Normalize
+
         observed = self._arrivals(self.movie)
         maps = [(observed, np.isfinite(observed) * 1.0), *(self._simulate(self._model(i), runs) for i in models)]
         view = View(self.lattice, np.any([share > 0 for _, share in maps], axis=0))
@@ -92,12 +95,13 @@ class MovieMaps:
             view.panels(figure, len(maps)),
             (self.movie.first_frame, self.movie.frame_after(self.movie.gaps - 1)),
         )
-        images = [
-            view.show(axes, arrival, alpha=np.sqrt(share), vmin=frames[0], vmax=frames[1])
-            for axes, (arrival, share) in zip(panels, maps, strict=True)
-        ]
+        scale = ScalarMappable(Normalize(*frames))
+        for axes, (arrival, share) in zip(panels, maps, strict=True):
+            colours = scale.to_rgba(arrival)
+            colours[..., 3] = np.sqrt(share)  # a PDF would lose imshow's own alpha
+            view.show(axes, colours)
         _titles(panels, ["the movie", *(model["label"] for model in models.values())])
-        figure.colorbar(images[0], ax=panels, label="first frame with gas", aspect=30, pad=0.02)
+        figure.colorbar(scale, ax=panels, label="first frame with gas", aspect=30, pad=0.02)
 
     def beside_simulations(self, models: dict[int, Entry]) -> Section:
         blocks, events = self.lattice.solid.size, len(self.movie.blocks)

@@ -12,6 +12,7 @@ import pytest
 import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from scipy.special import logsumexp
 
@@ -82,9 +83,10 @@ def test_the_maps_show_the_movie_and_its_costs():
     _, _, movie = write_study([1] * 25, reinvasion=False)
     succeed(*RUN, "--set", "model.c=[15,inf]", "movie.frames=[5,25]", *KNOWN_FIELD)
     frames, scores = movie.to_array(), xarray.open_zarr("store")["gap_log_probability"].values[:, 0]
-    observed, _, certain = (axes.images[0] for axes in drawn("simulations").axes[:3])
-    np.testing.assert_array_equal(observed.get_array().filled(-1), np.where(frames[-1], frames[5:].argmax(0) + 5, -1))
-    assert np.unique(certain.get_alpha()).tolist() == [0, 1] and certain.get_alpha().sum() == 26
+    observed, _, certain = (axes.images[0].get_array() for axes in drawn("simulations").axes[:3])
+    np.testing.assert_array_equal(observed[..., 3], frames[-1])
+    np.testing.assert_allclose(observed[frames[-1]], colormaps["viridis"](frames[5:].argmax(0) / 20)[frames[-1]])
+    assert np.unique(certain[..., 3]).tolist() == [0, 1] and certain[..., 3].sum() == 26
     np.testing.assert_allclose(drawn("costs").axes[0].images[0].get_array().ravel()[movie.blocks[5:]], -scores)
     assert [text.get_text() for text in drawn("ranking").axes[0].texts] == ["impossible"]
 

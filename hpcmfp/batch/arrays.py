@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 import zarr
+from numcodecs import Zstd
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 DAMAGE = FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError  # what Zarr raises for a damaged node
@@ -84,8 +86,8 @@ class Column:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        opened = zarr.open_array(folder, mode="r", zarr_format=3)
-        self.rows, self.chunk_rows, self._axes = opened.shape[0], opened.chunks[0], opened.ndim
+        self._array = zarr.open_array(folder, mode="r", zarr_format=3)
+        self.rows, self.chunk_rows = self._array.shape[0], self._array.chunks[0]
 
     @classmethod
     def create(cls, folder: Path, output: Output, rows: int, chunk_rows: int) -> "Column":
@@ -99,13 +101,8 @@ class Column:
         except DAMAGE:
             return None
 
-    def _writable(self) -> zarr.Array:
-        array = zarr.open_array(self.folder, mode="r+", zarr_format=3)
-        config = zarr.core.array_spec.ArrayConfig("C", write_empty_chunks=True)  # or a chunk of NaN leaves no file
-        return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
-
     def _file(self, row: int) -> Path:
-        return self.folder.joinpath("c", str(row // self.chunk_rows), *"0" * (self._axes - 1))
+        return self.folder.joinpath("c", str(row // self.chunk_rows), *"0" * (self._array.ndim - 1))
 
     def chunks(self) -> list[range]:
         return [range(start, min(start + self.chunk_rows, self.rows)) for start in range(0, self.rows, self.chunk_rows)]
@@ -115,25 +112,38 @@ class Column:
         return rows.stop <= self.rows and all(_intact(self._file(start)) for start in starts)
 
     def write(self, rows: range, values: np.ndarray) -> None:
-        if not self.holds(rows):
-            self._file(rows.start).unlink(missing_ok=True)  # Zarr would read a short last chunk before writing it
-        self._writable()[rows.start : rows.stop] = values
+        """Encoded here, since Zarr would leave no file for a chunk of NaN, and would first read a damaged one."""
+        if rows.start % self.chunk_rows or rows.stop != min(rows.start + self.chunk_rows, self.rows):
+            raise ValueError(f"Rows {rows.start} to {rows.stop - 1} are no longer a chunk of {self.folder}")
+        chunk = np.full(self._array.chunks, self._array.fill_value, self._array.dtype)
+        chunk[tuple(map(slice, (len(rows), *self._array.shape[1:])))] = values
+        data = bytes(Zstd(level=1).encode(chunk))
+        _replace(self._file(rows.start), data + google_crc32c.value(data).to_bytes(4, "little"))
 
     def refit(self, output: Output, rows: int, chunk_rows: int) -> None:
         """Change the size, keeping finished rows. A kill at any point leaves no wrong chunk that counts as done."""
         if chunk_rows != self.chunk_rows:
-            draft = Column.create(self.folder.with_name(f".{self.folder.name}"), output, rows, chunk_rows)
-            source = self._writable()
+            draft = Column.create(self.folder.with_name(f"{self.folder.name}.partial"), output, rows, chunk_rows)
             for chunk in filter(self.holds, draft.chunks()):
-                draft.write(chunk, np.asarray(source[chunk.start : chunk.stop]))
+                draft.write(chunk, np.asarray(self._array[chunk.start : chunk.stop]))
             shutil.rmtree(self.folder)
             draft.folder.rename(self.folder)
         elif rows != self.rows:
             if self.rows % chunk_rows:
                 self._file(self.rows).unlink(missing_ok=True)  # it is padded with fill values
             # Chunks past a lowered end stay on disk, for when it is raised again.
-            shape = rows, *output.row_shape
-            zarr.core.sync.sync(self._writable()._async_array.resize(shape, delete_outside_chunks=False))
+            metadata = json.loads((file := self.folder / "zarr.json").read_bytes())
+            _replace(file, json.dumps(metadata | {"shape": [rows, *output.row_shape]}, indent=2).encode())
+
+
+def _replace(file: Path, data: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        draft.write_bytes(data)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _intact(file: Path) -> bool:

@@ -25,7 +25,7 @@ class Checkpoint:
         try:
             with self._file.open("rb") as stream, np.load(stream) as saved:
                 return dict(saved)
-        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):  # a damaged one is redone
+        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):  # a damaged one is redone
             return None
 
     def offer(self, state: State) -> None:
@@ -33,8 +33,9 @@ class Checkpoint:
         stopping = self._stopping()
         if stopping or time.monotonic() - self._saved_at >= INTERVAL_SECONDS:
             self._file.parent.mkdir(exist_ok=True)
-            draft = self._file.with_name(f"{uuid.uuid4().hex}.npz")
-            np.savez(draft, allow_pickle=False, **state)
+            draft = self._file.with_name(f"{uuid.uuid4().hex}.partial")
+            with draft.open("wb") as stream:
+                np.savez(stream, allow_pickle=False, **state)
             draft.replace(self._file)
             self._saved_at = time.monotonic()
         if stopping:

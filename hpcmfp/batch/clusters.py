@@ -1,63 +1,121 @@
-"""Start Dask clusters that only their owner can use."""
+"""Start Dask clusters that only their owner can use, and keep track of their workers."""
 
-import logging
+import faulthandler
+import signal
 import sys
+import tempfile
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from types import ModuleType
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
 
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+import dask.config
+from distributed import Client, Worker, WorkerPlugin
+from tornado.web import HTTPError, RequestHandler
+
+from hpcmfp.batch.journal import Journal
+from hpcmfp.errors import RunError
 
 LOOPBACK = "127.0.0.1"
-DASHBOARD = f"{LOOPBACK}:8787"
+# Each death of a worker comes back to the engine, which knows better whether a task was to blame.
+SCHEDULER_OPTIONS = {"dashboard_address": f"{LOOPBACK}:8787", "allowed_failures": 0}
+
+# Pages that only show. Dask's API and proxy are left out, whatever the user's own settings.
+_PAGES = "scheduler.info", "scheduler.json", "health", "statics"
 
 
-class Connection(NamedTuple):
-    client: Client
-    dashboard: str
-    in_process: bool
-    check: Callable[[], None] = lambda: None  # raises RunError once the cluster can no longer finish the work
+class Member(NamedTuple):
+    name: str
+    address: str
+    busy: bool
+    cpu_seconds: float
+
+
+class _Withheld(RequestHandler):
+    """Merely opening Dask's hardware page runs benchmarks on every worker."""
+
+    def prepare(self) -> None:
+        raise HTTPError(404)
+
+
+class _Manners(WorkerPlugin):
+    name = "hpcmfp-manners"
+
+    def setup(self, worker: Worker) -> None:
+        before = time.process_time()
+        worker.metrics["cpu_seconds"] = lambda _: time.process_time() - before
+        if threading.current_thread() is threading.main_thread():  # the process is the worker's own
+            faulthandler.enable(sys.__stderr__ or 2)
+            # Closing lets long tasks save their state before SLURM's kill follows.
+            signal.signal(signal.SIGTERM, lambda *_: worker.loop.add_callback(worker.close, nanny=False))
+
+
+class Pool:
+    """Workers behind a client. As it stands this suits a user's own, which is theirs to look after."""
+
+    in_process = False
+    latency = 60.0  # the seconds that a worker's file may take to show here, as on NFS
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    def tend(self, tasks_left: int, progress: object) -> None:
+        """Called about once a second. `progress` changes whenever work is saved. Raises RunError if all is lost."""
+        if self.client.status not in ("running", "connecting"):
+            raise RunError("The Dask client has lost its scheduler.")
+
+    def crashed(self, name: str, address: str) -> bool:
+        """Whether a dead worker failed by itself, and was not taken away."""
+        return True
+
+    def log_tail(self, name: str) -> str:
+        return ""
+
+
+class OwnPool(Pool):
+    def __init__(self, client: Client, journal: Journal, held_cores: int) -> None:
+        super().__init__(client)
+        self.journal, self.record, self._held_cores = journal, journal.record, held_cores
+        self.cluster = cast(Any, client.cluster)
+        self.record.dashboard_port = self.cluster.scheduler.http_server.port
+        self.members: list[Member] = []
+        self._cpu_seconds: dict[str, float] = {}
+        self._counted_at = time.monotonic()
+
+    def count(self) -> None:
+        """Look at the workers, and add to the record of core time."""
+
+        async def look() -> list[Member]:
+            return [
+                Member(str(state.name), state.address, bool(state.processing), state.metrics.get("cpu_seconds", 0.0))
+                for state in self.cluster.scheduler.workers.values()
+            ]
+
+        self.members, now = self.client.sync(look), time.monotonic()
+        self._cpu_seconds |= {member.address: member.cpu_seconds for member in self.members}
+        self.record.workers, self.record.cpu_seconds = len(self.members), sum(self._cpu_seconds.values())
+        self.record.core_seconds += self._held_cores * (now - self._counted_at)
+        self._counted_at = now
+
+    def tend(self, tasks_left: int, progress: object) -> None:
+        super().tend(tasks_left, progress)
+        self.count()
 
 
 @contextmanager
-def connect(start: Callable[[], Any], in_process: bool = False) -> Iterator[Connection]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is then shown
-        cluster = start()
-    with cluster, Client(cluster, set_as_default=False) as client:
-        yield Connection(client, f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status", in_process)
-
-
-@contextmanager
-def _main_script_hidden() -> Iterator[None]:
-    """A new process would run the user's script again. It need not: functions from there are sent by value."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = script
-
-
-def local_cluster(workers: int | None, holds_gil: bool) -> AbstractContextManager[Connection]:
-    """Threads for kernels that release the GIL, as they start at once and share one plan; else processes."""
-    cores = workers or CPU_COUNT
-
-    @_main_script_hidden()
-    def start() -> LocalCluster:
-        return LocalCluster(
-            n_workers=cores if holds_gil else 1,
-            threads_per_worker=1 if holds_gil else cores,
-            processes=holds_gil,
-            host=LOOPBACK,
-            protocol="tls://",
-            security=True,
-            dashboard_address=DASHBOARD,
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
-
-    return connect(start, in_process=not holds_gil)
+def connect(start: Callable[[], Any]) -> Iterator[Client]:
+    with tempfile.TemporaryDirectory(prefix="hpcmfp-", ignore_cleanup_errors=True) as scratch:
+        settings = {
+            "temporary-directory": scratch,  # it joins the import path, so it must be private
+            "distributed.scheduler.http.routes": [f"distributed.http.{page}" for page in _PAGES],
+        }
+        with dask.config.set(settings):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is shown
+                cluster = start()
+            with cluster, Client(cluster, set_as_default=False) as client:
+                cluster.scheduler.http_application.add_handlers(".*", [("/hardware.*", _Withheld)])
+                client.register_plugin(_Manners())
+                yield client

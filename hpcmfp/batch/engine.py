@@ -1,37 +1,26 @@
 """Fan work out over Dask. Workers write their own chunks, and the driver holds none of them."""
 
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+import os
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from pathlib import Path
 from typing import Any, Self
 
-from distributed import Future, KilledWorker, WorkerPlugin, get_worker
+from distributed import get_worker
 from distributed.core import Status
+from threadpoolctl import threadpool_limits
 
 from hpcmfp.batch.checkpoint import Checkpoint
-from hpcmfp.batch.clusters import Connection
-from hpcmfp.batch.progress import progress_bar, say
+from hpcmfp.batch.clusters import Pool
+from hpcmfp.batch.journal import Journal
+from hpcmfp.batch.progress import dashboard_notice, progress_bar, say
 from hpcmfp.batch.store import Round, Store
+from hpcmfp.batch.tasks import Tasks
 from hpcmfp.errors import RunError
 
-_CHECK_EVERY_SECONDS = 5
-
-
-@dataclass
-class _Payload(WorkerPlugin):
-    """The scheduler keeps it, and sends it once to each worker, late ones included."""
-
-    function: Callable[[Any], Any]
-
-
-# Workers that are threads of this process take their payload from here, which spares the copies.
-_SHARED: dict[str, Any] = {}
-
-
-def _call(item: Any, payload: str) -> Any:
-    return (_SHARED.get(payload) or get_worker().plugins[payload]).function(item)  # type: ignore[union-attr]
+_PASSES = 3  # over chunks that turn out damaged
 
 
 @dataclass
@@ -47,72 +36,100 @@ class _ChunkWriter:
         checkpoint.discard()
 
 
-class Engine:
-    """Starts its cluster when there is first something to compute."""
+def _changed_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
 
-    def __init__(self, store: Store, start_cluster: Callable[[], AbstractContextManager[Connection]]) -> None:
-        self.store, self._start_cluster = store, start_cluster
-        self._connection: Connection | None = None
+
+class Engine:
+    """Starts its pool when there is first something to compute. `cores` is the pool's size, if it is a cluster's."""
+
+    def __init__(
+        self,
+        store: Store,
+        journal: Journal,
+        start_pool: Callable[[], AbstractContextManager[Pool]],
+        cores: int | None = None,
+    ) -> None:
+        self.store, self._journal, self._start_pool, self._cores = store, journal, start_pool, cores
+        self._pool: Pool | None = None
         self._stack = ExitStack()
+        self._filled: list[str] = []
 
     def __enter__(self) -> Self:
+        # The cores are the tasks'. One thread also gives the same bits on any machine.
+        self._stack.enter_context(threadpool_limits(1))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    @property
+    def pool(self) -> Pool:
+        if self._pool is None:
+            self._pool = self._stack.enter_context(self._start_pool())
+            record = self._journal.record
+            if record.dashboard_port:
+                remote = bool(record.logs or record.job or "SSH_CONNECTION" in os.environ)
+                say(dashboard_notice(record.dashboard_port, record.host if remote else None, record.login))
+        return self._pool
 
     def fill(self, label: str, rounds: Sequence[Round]) -> None:
         """Compute the chunks of these rounds that the store lacks."""
-        self.store.declare(rounds)
-        chunks = [(index, *chunk) for index, work in enumerate(rounds) for chunk in self.store.chunks(work.group)]
-        if missing := [(index, rows) for index, rows, done in chunks if not done]:
+        self._journal.check()
+        self.store.declare([work.shared_by(self._cores) for work in rounds])
+        self._filled += [work.group for work in rounds]
+        for attempt in range(_PASSES + 1):
+            missing, done = self._missing(rounds, self.pool.latency if attempt else 0)
+            if not missing:
+                return
+            if attempt == _PASSES:
+                raise RunError(
+                    f"What the workers write does not stay in {self.store.path}. Do they all share its disk?"
+                )
             self.store.forget_result()
-            self.map(label, _ChunkWriter(self.store, rounds), missing, len(chunks) - len(missing))
+            files = [self.store.checkpoint_file(rounds[index].group, rows) for index, rows in missing]
+            self._run(label, _ChunkWriter(self.store, rounds), missing, done, files)
 
-    def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any], done: int = 0) -> list[Any]:
+    def _missing(self, rounds: Sequence[Round], patience: float) -> tuple[list[tuple[int, range]], int]:
+        deadline = time.monotonic() + patience
+        while True:
+            chunks = [(index, *chunk) for index, work in enumerate(rounds) for chunk in self.store.chunks(work.group)]
+            missing = [(index, rows) for index, rows, done in chunks if not done]
+            if not missing or time.monotonic() >= deadline:
+                return missing, len(chunks) - len(missing)
+            time.sleep(2)
+
+    def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """[function(item) for item in items], as tasks that the dashboard shows under `label`."""
-        if self._connection is None:
-            self._connection = self._stack.enter_context(self._start_cluster())
-            say(f"Dashboard: {self._connection.dashboard}")
-        client, payload = self._connection.client, uuid.uuid4().hex
-        if self._connection.in_process:
-            _SHARED[payload] = _Payload(function)
-        else:
-            client.register_plugin(_Payload(function), name=payload)
-        keys = [(f"{label.replace(' ', '_')}-{payload}", number) for number in range(len(items))]
-        futures = client.map(_call, items, key=keys, payload=payload)
+        return self._run(label, function, items) if len(items) else []
+
+    def _run(
+        self,
+        label: str,
+        function: Callable[[Any], Any],
+        items: Sequence[Any],
+        done: int = 0,
+        checkpoints: Sequence[Path] = (),
+    ) -> list[Any]:
+        def saved_state(number: int | None) -> object:
+            if checkpoints:
+                return _changed_at(checkpoints[0].parent if number is None else checkpoints[number])
+            return None
+
+        study, record = self.store.attributes["identity"].get("study", "study"), self._journal.record
+        tasks = Tasks(self.pool, self._journal, f"{study} {label}", items, saved_state)
         results: list[Any] = [None] * len(items)
-        try:
-            with progress_bar(label, done, done + len(items)) as advance:
-                for future in _as_finished(futures, self._connection.check):
-                    results[future.key[1]] = _result(future)  # type: ignore[index]
-                    future.release()
-                    advance()
-        finally:
-            client.cancel(futures)
-            _SHARED.pop(payload, None)
-        if not self._connection.in_process:
-            client.unregister_worker_plugin(payload)
+        record.stage, record.seconds_left = label, None
+        with progress_bar(label, done, done + len(items)) as advance, tasks.sent(function):
+            for number, result in tasks.results(fetch=not checkpoints):  # chunks are in the store
+                results[number], record.seconds_left = result, advance()
         return results
 
-
-def _as_finished(futures: list[Future], check: Callable[[], None]) -> Iterator[Future]:
-    finished: SimpleQueue[Future] = SimpleQueue()
-    for future in futures:
-        future.add_done_callback(finished.put)
-    remaining = len(futures)
-    while remaining:
-        try:
-            yield finished.get(timeout=_CHECK_EVERY_SECONDS)
-            remaining -= 1
-        except Empty:
-            check()
-
-
-def _result(future: Future) -> Any:
-    try:
-        return future.result()
-    except KilledWorker as error:
-        raise RunError("One task has outlived several workers. Give the jobs more memory or wall time.") from error
-    except OSError as error:
-        raise RunError(f"A worker could not use the store: {error}") from error
+    def verify(self) -> None:
+        """Before a result is recorded: the store is still ours, and no chunk was lost while it was being read."""
+        self._journal.check()
+        if not all(done for group in self._filled for _, done in self.store.chunks(group)):
+            raise RunError(f"A chunk of {self.store.path} was damaged during the run, so no result was recorded.")

@@ -1,133 +1,115 @@
-"""Workers as SLURM jobs, through dask-jobqueue."""
+"""SLURM's own commands. A store's jobs are known by their names, so that none is missed if a driver dies."""
 
-import inspect
-import logging
-import shlex
-import shutil
-import signal
-import socket
+import hashlib
+import os
+import re
 import subprocess
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import dask.config
-from distributed.security import Security
+from hpcmfp.errors import RunError
 
-from hpcmfp.batch.clusters import DASHBOARD, LOOPBACK, Connection, connect
-from hpcmfp.errors import InputError, RunError, refuse_unknown
+DRIVER, WORKERS = "driver", "workers"
 
-_interrupt_handler = signal.getsignal(signal.SIGINT)
-from dask_jobqueue.core import Job  # noqa: E402
-from dask_jobqueue.slurm import SLURMCluster, SLURMJob  # noqa: E402
-
-if threading.current_thread() is threading.main_thread():
-    signal.signal(signal.SIGINT, _interrupt_handler)  # importing dask_jobqueue replaces it
-
-_SET_BY_US = {"self", "scheduler", "name", "security", "protocol", "base_class_kwargs"}
-_KEYS = {
-    *inspect.signature(Job.__init__).parameters,
-    *inspect.signature(SLURMJob.__init__).parameters,
-    *("kind", "jobs", "scheduler_options", "shared_temp_directory"),
-} - _SET_BY_US
+_TIMEOUT_SECONDS = 120
+_TAIL_LINES, _TAIL_BYTES = 15, 4000
+# A job's variables would shape the jobs that it submits, and a user's filters would hide jobs from us.
+_MISLEADING = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS$)|SQUEUE_|SCANCEL_|SBATCH_(JOB_NAME|WAIT)$")
+_FAILED = "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"
+_ENDED = *_FAILED, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "REVOKED", "SPECIAL_EXIT"
+# Reasons for which a pending job will wait for ever.
+_HOPELESS = re.compile(
+    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|NeverSatisfied|NotAllowed|Max\w*PerJob|"
+    r"Max\w*PerNode|QOSMin|requeued.held"
+)
 
 
-class _QuotingJob(SLURMJob):
-    """dask-jobqueue joins the worker's arguments with spaces, so paths of key files must come quoted."""
+class Job(NamedTuple):
+    id: str
+    role: str
+    state: str
+    seconds: float
+    seconds_left: float | None
+    cores: int
+    reason: str
 
-    def __init__(self, *args: Any, security: Security, worker_extra_args: list[str], **settings: Any) -> None:
-        files = security.get_tls_config_for_role("worker")
-        keys = [f"--tls-{role.replace('_', '-')}={shlex.quote(files[role])}" for role in ("ca_file", "key", "cert")]
-        super().__init__(*args, worker_extra_args=worker_extra_args + keys, **settings)
+    @property
+    def ended(self) -> bool:
+        return self.state in _ENDED
 
+    @property
+    def failed(self) -> bool:
+        return self.state in _FAILED
 
-def check_profile(profile: dict[str, Any]) -> None:
-    refuse_unknown(profile, _KEYS, "the cluster profile")
-    if profile.get("kind") != "slurm":
-        raise InputError('A cluster profile needs kind = "slurm".')
-    if type(profile.get("jobs")) is not int or profile["jobs"] < 1:
-        raise InputError("A cluster profile needs `jobs`, the number of SLURM jobs to submit: 1 or more.")
-    if not shutil.which("sbatch"):
-        raise InputError("`sbatch` was not found. Run this on a login node of the cluster, or drop --cluster.")
-
-
-def _setting(settings: dict[str, Any], key: str) -> Any:
-    """From the profile, or else from the user's jobqueue.yaml."""
-    return settings.get(key, dask.config.get(f"jobqueue.{settings.get('config_name', 'slurm')}.{key}", None))
+    @property
+    def hopeless(self) -> bool:
+        return self.state == "PENDING" and bool(_HOPELESS.search(self.reason))
 
 
-def _security(folder: Path) -> Security:
-    """A fresh certificate, in files that workers can read on a shared file system."""
-    made, key, certificate = Security.temporary(), folder / "key.pem", folder / "certificate.pem"
-    for file, text in (key, made.tls_worker_key), (certificate, made.tls_worker_cert):
-        file.touch(0o600)
-        file.write_text(text)
-    roles = [f"tls_{role}" for role in ("client", "scheduler", "worker")]
-    files = {f"{role}_key": str(key) for role in roles} | {f"{role}_cert": str(certificate) for role in roles}
-    return Security(require_encryption=True, tls_ca_file=str(certificate), **files)
-
-
-def _cluster(settings: dict[str, Any], security: Security, logs: Path, holds_gil: bool) -> SLURMCluster:
-    scheduler = {"dashboard_address": DASHBOARD} | (_setting(settings, "scheduler_options") or {})
-    if not (_setting(settings, "interface") or {"host", "interface"} & scheduler.keys()):
-        scheduler["host"] = socket.gethostname()
-    log_file = str(logs).replace("%", "%%").replace('"', '\\"') + "/%j.log"
-    extras = {
-        "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0"],
-        "job_extra_directives": [f'--output="{log_file}"'],
-    }
-    chosen = {key: ours + (_setting(settings, key) or []) for key, ours in extras.items()} | {
-        "scheduler_options": scheduler,
-        "processes": _setting(settings, "processes") or (_setting(settings, "cores") if holds_gil else 1),
-        "python": _setting(settings, "python") or shlex.quote(sys.executable),
-    }
+def call(*command: str, script: str = "") -> str:
+    environment = {name: value for name, value in os.environ.items() if not _MISLEADING.match(name)}
     try:
-        return SLURMCluster(
-            job_cls=_QuotingJob,
-            security=security,
-            silence_logs=logging.CRITICAL,
-            **{"job_name": "hpcmfp"} | settings | chosen,
+        done = subprocess.run(
+            command, input=script, env=environment, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
         )
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"The cluster profile cannot be used: {error}") from error
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise RunError(f"`{command[0]}` could not be run: {error}") from error
+    if done.returncode:
+        raise RunError(done.stderr.strip() or f"`{command[0]}` ended with code {done.returncode}.")
+    return done.stdout
 
 
-@contextmanager
-def slurm_cluster(profile: dict[str, Any], store: Path, holds_gil: bool) -> Iterator[Connection]:
-    """Logs go to STORE-jobs, and so do the keys for as long as the run lasts."""
-    settings = {key: value for key, value in profile.items() if key not in ("kind", "jobs")}
-    logs = Path(_setting(settings, "log_directory") or f"{store}-jobs").resolve()
-    logs.mkdir(parents=True, exist_ok=True)
-    key_parent = Path(_setting(settings, "shared_temp_directory") or logs).expanduser()
-    with (
-        tempfile.TemporaryDirectory(prefix=".keys-", dir=key_parent.resolve()) as keys,
-        connect(lambda: _cluster(settings, _security(Path(keys)), logs, holds_gil)) as connection,
-    ):
-        cluster: SLURMCluster = connection.client.cluster
-        trial = subprocess.run(["sbatch", "--test-only"], input=cluster.job_script(), capture_output=True, text=True)
-        if trial.returncode:
-            raise InputError(f"SLURM refuses the cluster profile's job: {trial.stderr.strip()}")
-        cluster.scale(jobs=profile["jobs"])
-        try:
-            cluster.sync(cluster._correct_state)
-        except RuntimeError as error:
-            raise RunError(f"A job could not be submitted: {error}") from error
-        job_ids = [job.job_id for job in cluster.workers.values()]
-        yield connection._replace(check=lambda: _check_jobs(cluster, job_ids, logs))
+def seconds(duration: str) -> float | None:
+    """Of any of SLURM's ways to write a time; None for UNLIMITED and the like."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", duration)):
+        return None
+    parts = [int(part) for part in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    return 86400.0 * int(match[1] or 0) + sum(part * unit for part, unit in zip(parts, units, strict=False))
 
 
-def _check_jobs(cluster: SLURMCluster, job_ids: list[str], logs: Path) -> None:
-    if cluster.scheduler.workers:
-        return
-    queue = subprocess.run(["squeue", "-h", "-o", "%i", "-j", ",".join(job_ids)], capture_output=True, text=True)
-    if queue.stdout.strip() or (queue.returncode and "Invalid job id" not in queue.stderr):
-        return
-    log = next(logs.glob(f"*{job_ids[-1]}.[le][or][gr]"), None)
-    tail = "\n".join(log.read_text(errors="replace").splitlines()[-15:]) if log else "(no log was written)"
-    raise RunError(
-        f"Every SLURM job has ended with work left to do. The log of job {job_ids[-1]} in {logs} ends:\n{tail}"
-    )
+def tag(store: Path) -> str:
+    return hashlib.sha256(os.fsencode(store)).hexdigest()[:8]
+
+
+def job_name(store: Path, role: str, prefix: str) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{prefix}-{role}-{tag(store)}", flags=re.ASCII)
+
+
+def jobs(store: Path) -> list[Job]:
+    """With those that ended in the last few minutes."""
+    found = []
+    for line in call("squeue", "--me", "--all", "--states=all", "-h", "-o", "%i|%T|%M|%L|%C|%r|%j").splitlines():
+        if match := re.search(rf"-({DRIVER}|{WORKERS})-{tag(store)}$", line):
+            number, state, used, left, cores, reason = line.split("|")[:6]
+            found.append(Job(number, match[1], state, seconds(used) or 0.0, seconds(left), int(cores), reason))
+    return sorted(found, key=lambda job: (len(job.id), job.id))
+
+
+def live_jobs(store: Path, role: str | None = None) -> list[Job]:
+    return [job for job in jobs(store) if not job.ended and role in (None, job.role)]
+
+
+def submit(script: str, *options: str) -> str:
+    answer = call("sbatch", "--parsable", *options, script=script)
+    if not (match := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE)):  # sites may print notices round it
+        raise RunError(f"`sbatch` gave no job id: {answer.strip()}")
+    return match[1]
+
+
+def cancel(doomed: Iterable[Job]) -> None:
+    """Pending ones first, or they would start in the place of the others."""
+    if ids := [job.id for job in sorted(doomed, key=lambda job: job.state != "PENDING")]:
+        call("scancel", "--quiet", *ids)
+
+
+def log_tail(logs: Path | str, name: str) -> str:
+    file = Path(logs) / f"{name}.log"
+    try:
+        with file.open("rb") as stream:
+            stream.seek(max(file.stat().st_size - _TAIL_BYTES, 0))
+            lines = stream.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]
+    except OSError:
+        return f"{file} was not written. Can the compute nodes reach that folder?"
+    return "\n".join([f"{file} ends:", *lines])

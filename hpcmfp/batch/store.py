@@ -2,11 +2,13 @@
 
 import json
 import math
+import platform
 import shutil
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +25,7 @@ __all__ = ["Output", "Round", "Store", "Variable"]
 FORMAT_VERSION = 1
 
 _CHECKPOINTS = "checkpoints"
+_LIBRARIES = "numpy", "numba", "scipy", "dask", "zarr"
 _FEW_CHUNKS, _MOST_FILES = 256, 4096  # in a round that has grown
 
 
@@ -35,6 +38,13 @@ class Round:
     chunk_rows: int
     outputs: dict[str, Output]
     compute: Callable[[range, Checkpoint], dict[str, np.ndarray]]  # the outputs of these rows; it must pickle
+    grain: int | None = None  # if given, chunks may be of any multiple of this many rows
+
+    def shared_by(self, cores: int | None) -> "Round":
+        """With no more chunks, and about as many for each core, so that no last few keep the rest waiting."""
+        if not (cores and self.grain and (each := math.ceil(self.rows / self.chunk_rows) // cores)):
+            return self
+        return replace(self, chunk_rows=math.ceil(self.rows / (each * cores * self.grain)) * self.grain)
 
     def chunk_rows_beside(self, stored: int) -> int:
         """A round that is there already keeps its chunk size, unless it has outgrown it."""
@@ -95,6 +105,8 @@ class Store:
             draft.replace(path)
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
+            if made := cls.existing(path, identity):  # by another driver, just now
+                return made
             raise InputError(f"Cannot make the store {path}: {error.strerror}. Choose another --out.") from error
         return cls(path)
 
@@ -208,14 +220,19 @@ class Store:
             for name in attributes["seal"]["arrays"]:
                 shutil.rmtree(self.path / name, ignore_errors=True)
 
+    def clear_drafts(self) -> None:
+        """Of writers that were killed, or found the disk full."""
+        for draft in list(self.path.rglob("*.partial")):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
     def finish(self, result: dict[str, Any], variables: dict[str, Variable], config: dict[str, Any]) -> None:
         self.forget_result()
         shutil.rmtree(self.path / _CHECKPOINTS, ignore_errors=True)
-        for draft in self.path.rglob("*.partial"):  # of writers that were killed
-            draft.unlink(missing_ok=True)
+        self.clear_drafts()
         seal = write_variables(self.path, variables, result)
         self._consolidate()
-        record = {"result": result, "seal": seal, "kept": sorted(self._kept_groups), "config": config}
+        record: dict[str, Any] = {"result": result, "seal": seal, "kept": sorted(self._kept_groups), "config": config}
+        record["versions"] = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
         zarr.open_group(self.path, mode="r+").update_attributes(record)
 
     def checkpoint_file(self, group: str, rows: range) -> Path:

@@ -14,6 +14,8 @@ _KEPT = "Finished chunks are kept: repeat the command to go on."
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that jobs are cancelled on the way out
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         getattr(commands, arguments.command)(arguments)
     except InputError as error:

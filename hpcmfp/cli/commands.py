@@ -2,11 +2,14 @@
 
 import json
 import os
+import shlex
 import sys
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from hpcmfp.cli import run_texts
 
 
 def _print_json(value: Any) -> None:
@@ -66,16 +69,44 @@ def report(arguments: Namespace) -> None:
             print(f"{page.parent} is read-only. For a page, add --html FILE.", file=sys.stderr)
 
 
+def plan(arguments: Namespace) -> None:
+    from hpcmfp.studies import planning
+
+    found = planning.plan(arguments.config, arguments.out, arguments.workers, arguments.cluster, arguments.settings)
+    _print_json(found) if arguments.json else print(*run_texts.plan_lines(found), sep="\n")
+
+
+def submit(arguments: Namespace) -> None:
+    from hpcmfp.studies import submission
+
+    store = shlex.quote(str(arguments.out))
+    if jobs := submission.submit(arguments.config, arguments.out, arguments.cluster, arguments.settings):
+        spares = f", and {len(jobs) - 1} behind it to carry on if it ends early" * (len(jobs) > 1)
+        print(f"Submitted job {jobs[0]}{spares}. You can log out.\nFollow it: hpcmfp status {store}")
+    else:
+        print(f"The study is finished, so nothing was submitted. See: hpcmfp report {store}")
+
+
+def drive(arguments: Namespace) -> None:
+    from hpcmfp.studies import submission
+
+    submission.drive(arguments.store)
+
+
 def status(arguments: Namespace) -> None:
+    from hpcmfp.batch import status
     from hpcmfp.batch.store import Store
 
-    progress = Store(arguments.store).progress()
-    if arguments.json:
-        _print_json(progress)
-    else:
-        print(
-            f"{progress['done']} of {progress['total']} chunks done: {'' if progress['complete'] else 'not '}finished"
-        )
+    found = status.status(Store(arguments.store))
+    _print_json(found) if arguments.json else print(*run_texts.status_lines(found), sep="\n")
+
+
+def cancel(arguments: Namespace) -> None:
+    from hpcmfp.batch import status
+    from hpcmfp.batch.store import Store
+
+    jobs = status.cancel(Store(arguments.store))
+    print(f"{f'Jobs cancelled: {jobs}. ' * bool(jobs)}Nothing is running on this store now. Finished chunks are kept.")
 
 
 def inspect(arguments: Namespace) -> None:

@@ -40,9 +40,20 @@ def build_parser() -> ArgumentParser:
     _add_cluster(run)
     _add_settings(run, "model.c=[5,15]")
 
+    plan = command("plan", "check a study and a cluster profile, and predict what the run takes")
+    submit = command("submit", "run a study as SLURM jobs, which carry on after you log out")
+    for starter in plan, submit:
+        starter.add_argument("config", type=Path, help="the study's TOML file")
+        starter.add_argument("--out", type=Path, required=starter is submit, metavar="STORE", help="as for run")
+        _add_settings(starter, "model.c=[5,15]")
+    _add_cluster(plan)
+    submit.add_argument("--cluster", type=Path, required=True, metavar="PROFILE", help="a TOML profile of SLURM jobs")
+    cancel = command("cancel", "stop a store's run and all its jobs")
+    drive = commands.add_parser("drive", description="what the jobs of `submit` run")
+
     report = command("report", "show a study's result, and write it as an HTML page")
-    status = command("status", "show how many of a store's chunks are done")
-    for reader in report, status:
+    status = command("status", "show a run's progress, jobs, failures and core hours")
+    for reader in report, status, cancel, drive:
         reader.add_argument("store", type=Path)
     page = report.add_mutually_exclusive_group()
     page.add_argument("--html", type=Path, metavar="FILE", help="where to write the page (default: STORE.html)")
@@ -58,7 +69,7 @@ def build_parser() -> ArgumentParser:
     inspect.add_argument("--picture", type=Path, metavar="FILE", help="where to draw it (default: NAME-inspect.png)")
     inspect.add_argument("--overwrite", action="store_true", help="replace that picture if it exists")
     _add_settings(inspect, "movie.frames=[0,99]")
-    for printer in report, status, inspect:
+    for printer in plan, report, status, inspect:
         printer.add_argument("--json", action="store_true", help="print strict JSON and nothing else")
 
     simulate = command("simulate", "write a movie of the percolation model")

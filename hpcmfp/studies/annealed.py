@@ -1,6 +1,7 @@
 """The default estimator: ever longer rounds of annealed chains, until the tolerance is met or the budget is spent."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.progress import say
 from hpcmfp.batch.store import Output, Round, Store
 from hpcmfp.errors import InputError
@@ -22,6 +24,7 @@ from hpcmfp.studies.summary import Finding
 _USUAL_BUDGET = 6e9
 _GIVE_UP_SWEEPS = 5000  # if chains this long all have weight zero
 _TASK_WORK = 3e6  # shorter chains share a task
+_USUAL_GROWTH = 4  # of chains from round to round
 
 
 def _uncertain_models(problem: EvidenceProblem) -> list[int]:
@@ -107,6 +110,20 @@ class _Ladder:
             self._group(sweeps), self.chains, chunk_rows, outputs, partial(_run, annealer, keys, self.schedule, sweeps)
         )
 
+    def bounds(self) -> Iterator[Bound]:
+        """Rounds that would spend the whole budget. Each is timed by one task of fairly short chains."""
+        annealer, left = self.annealer, self.budget / (self.chains * self.annealer.sweep_work)
+        affordable = 4 * _TASK_WORK / (annealer.sweep_work * annealer.chains_together)
+        timed = STAGES * int(np.clip(affordable / STAGES, 1, max(left / STAGES, 1)))
+        sample, sweeps = self.round(timed).compute, FIRST_SWEEPS
+        while left >= sweeps:
+            sweeps = sweeps if left >= (1 + _USUAL_GROWTH) * sweeps else int(left)
+            work = self.round(sweeps)
+            yield Bound(
+                work.group, work.rows, work.chunk_rows, work.outputs, sample, annealer.chains_together, sweeps / timed
+            )
+            left, sweeps = left - sweeps, sweeps * _USUAL_GROWTH
+
     def learn(self, store: Store, work: Round, sweeps: int) -> None:
         arrays = {name: np.asarray(store.array(work.group, name)[:]) for name in work.outputs}
         outcome = Outcome(sweeps, **{"moments": np.empty(0)} | arrays)
@@ -131,6 +148,16 @@ def _without_annealing(problem: EvidenceProblem, engine: Engine) -> dict[int, Fi
     traces = {model: Trace(*(values[0] for values in problem.trace(model, np.arange(1)))) for model in exact}
     totals = {model: np.nansum(trace.log_probability) for model, trace in traces.items()}
     return {model: Finding(Estimate.exact(float(totals[model])), traces[model], {}) for model in exact}
+
+
+def outline(problem: EvidenceProblem) -> list[Round]:
+    """Chains stop at the tolerance, which cannot be foreseen, so only their budget bounds the work."""
+    tolerance, budget = problem.estimator.tolerance, problem.estimator.budget
+    assert tolerance is not None and budget is not None
+    rounds = [plain.scoring_round(problem, problem.usual_members)] if problem.plain_may_suffice else []
+    for model in _uncertain_models(problem):
+        rounds += _Ladder(problem, model, problem.annealer(model), tolerance, budget).bounds()
+    return rounds
 
 
 def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:

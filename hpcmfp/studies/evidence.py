@@ -18,7 +18,7 @@ class EvidenceStudy:
         estimator = problem.estimator
         if estimator.method == "plain":
             estimator.members = estimator.members or problem.usual_members
-            fixed = {"method", "members"}
+            fixed = {"method"}
         else:  # its tolerance and budget may change from run to run
             annealed.prepare(problem)
             fixed = {"method", "chains"}
@@ -29,11 +29,14 @@ class EvidenceStudy:
         self.config = problem.config | {"estimator": estimator.model_dump()}
 
     def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
-        return all(stored_config["estimator"][key] == self.config["estimator"][key] for key in ("tolerance", "budget"))
+        effort = ("members",) if self.problem.estimator.method == "plain" else ("tolerance", "budget")
+        return all(stored_config["estimator"][key] == self.config["estimator"][key] for key in effort)
 
     def outline(self) -> list[Round]:
-        problem = self.problem
-        return [plain.scoring_round(problem, problem.estimator.members or problem.usual_members)]
+        problem, members = self.problem, self.problem.estimator.members
+        if problem.estimator.method == "plain" and members:
+            return [plain.scoring_round(problem, members)]
+        return annealed.outline(problem)
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         problem, members = self.problem, self.problem.estimator.members

@@ -64,7 +64,9 @@ def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
 
 def scoring_round(problem: EvidenceProblem, members: int) -> Round:
     output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
-    return Round("", members, _chunk_size(problem, members), {"log_evidence": output}, _ScoreMembers(problem))
+    size = _chunk_size(problem, members)
+    grain = None if problem.estimator.chunk_size else math.gcd(size, LANES) if size >= LANES else 1
+    return Round("", members, size, {"log_evidence": output}, _ScoreMembers(problem), grain)
 
 
 def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:

@@ -1,17 +1,25 @@
 """Run a study, or the rest of one, into its store."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hpcmfp.batch.clusters import Connection, local_cluster
+from distributed import Client
+
+from hpcmfp.batch import journal, slurm, status
+from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.store import Store
 from hpcmfp.errors import InputError
 from hpcmfp.studies.config import Config, load
 from hpcmfp.studies.study import Study
+
+if TYPE_CHECKING:
+    from hpcmfp.batch.profile import Profile
 
 # Imported by name, so that a study pays only for its own kernels.
 _STUDIES = {
@@ -29,35 +37,79 @@ def make_study(raw: dict[str, Any]) -> Study:
     return resolve_name(f"hpcmfp.studies.{_STUDIES[kind]}")(raw)
 
 
+def check_place(workers: int | None, *others: object) -> None:
+    if (workers is not None and workers < 1) or sum(place is not None for place in (workers, *others)) > 1:
+        raise InputError("Give just one of a number of local workers (1 or more), a cluster profile and a Dask client.")
+
+
+def open_store(study: Study, out: Path) -> Store:
+    return Store.existing(out, study.identity) or Store.create(out, study.identity, study.config)
+
+
+def is_answered(study: Study, store: Store) -> bool:
+    return study.is_answered_by(store.attributes["config"]) and store.progress()["complete"]
+
+
+def refuse_if_queued(store: Store) -> None:
+    jobs = status.jobs_of(store.path, journal.history(store.path))
+    if queued := [job for job in jobs if job.role == slurm.DRIVER and not job.ended and job.state != "COMPLETING"]:
+        raise InputError(
+            f"{store.path} is in use by job {queued[0].id}. See `hpcmfp status`, or stop it with `hpcmfp cancel`."
+        )
+
+
+def compute(
+    study: Study,
+    store: Store,
+    ours: journal.Journal,
+    start_pool: Callable[[], AbstractContextManager[Pool]],
+    cores: int | None = None,
+) -> None:
+    store.clear_drafts()
+    with Engine(store, ours, start_pool, cores) as engine:
+        found = study.compute(engine)
+        engine.verify()
+        store.finish(*found, study.config)
+
+
+def compute_on_slurm(study: Study, store: Store, ours: journal.Journal, profile: "Profile") -> None:
+    from hpcmfp.batch.remote import slurm_pool
+
+    compute(study, store, ours, partial(slurm_pool, profile, ours), profile.jobs * profile.cores)
+
+
 def run(
     config: Config,
     out: Path | str,
     *,
     workers: int | None = None,
     cluster: Config | None = None,
+    client: Client | None = None,
     settings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Compute whatever the store `out` lacks, and return what `hpcmfp report --json` prints.
 
     `config` and `cluster` (a profile) are TOML files, or mappings of the same shape. `settings` are as for --set.
+    `client` is a Dask client of your own, which is left open. Its workers need hpcmfp, and access to `out`.
     """
-    raw, out = load(config, settings), Path(out)
-    if workers is not None and (workers < 1 or cluster is not None):
-        raise InputError("Give either a number of local workers, 1 or more, or a cluster profile.")
+    check_place(workers, cluster, client)
+    if client is not None and not (isinstance(client, Client) and client.status == "running"):
+        raise InputError("`client` must be a running dask.distributed.Client. For a cluster, give Client(cluster).")
+    study, out, profile = make_study(load(config, settings)), Path(out), None
     if cluster is not None:
-        from hpcmfp.batch import slurm
+        from hpcmfp.batch.profile import Profile
 
-        profile = load(cluster)
-        slurm.check_profile(profile)
-    study = make_study(raw)
-
-    def start_cluster() -> AbstractContextManager[Connection]:
-        if cluster is None:
-            return local_cluster(workers, study.holds_gil)
-        return slurm.slurm_cluster(profile, out.resolve(), study.holds_gil)
-
-    store = Store.existing(out, study.identity) or Store.create(out, study.identity, study.config)
-    if not (study.is_answered_by(store.attributes["config"]) and store.progress()["complete"]):
-        with Engine(store, start_cluster) as engine:
-            store.finish(*study.compute(engine), study.config)
-    return store.attributes["result"]
+        profile = Profile(load(cluster), out.resolve(), study.holds_gil)
+        profile.try_out(submitting=False)
+    store = open_store(study, out)
+    if is_answered(study, store):
+        return store.attributes["result"]
+    refuse_if_queued(store)
+    with journal.claim(store.path) as ours:
+        if profile:
+            compute_on_slurm(study, store, ours, profile)
+        elif client is not None:
+            compute(study, store, ours, lambda: nullcontext(Pool(client)))
+        else:
+            compute(study, store, ours, partial(local_pool, workers, study.holds_gil, ours))
+        return store.attributes["result"]

@@ -57,7 +57,7 @@ def test_a_rerun_computes_only_what_is_missing(harm):
     succeed(*RUN, "--set", "estimator.chunk_size=10")
     result, before, last = as_json("report", "store"), files("store/log_evidence/c"), Path("store/log_evidence/c/6/0")
     harm(last)
-    assert as_json("status", "store") == {"done": 6, "total": 7, "complete": False}
+    assert as_json("status", "store").items() >= {"done": 6, "total": 7, "complete": False, "state": "stopped"}.items()
     assert "6 of 7 chunks" in refusal("report", "store", "--json")
     succeed(*RUN)
     after = files("store/log_evidence/c")
@@ -130,3 +130,37 @@ def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     succeed(*RUN, "--set", "estimator.chains=8")
     assert as_json("report", "store") == result
     xarray.testing.assert_equal(xarray.open_zarr("store"), arrays)
+
+
+def test_raising_members_reuses_the_store_and_gives_the_same_bits():
+    write_study()
+    succeed(*RUN)
+    before, few = files("store/log_evidence/c"), as_json("report", "store")
+    for store in "store", "fresh":
+        succeed("run", "study.toml", "--out", store, "--set", "estimator.members=203")
+    assert before.items() < files("store/log_evidence/c").items()
+    assert as_json("report", "store") == as_json("report", "fresh") != few
+    xarray.testing.assert_equal(xarray.open_zarr("store"), xarray.open_zarr("fresh"))
+    succeed(*RUN)
+    assert as_json("report", "store") == few and xarray.open_zarr("store").sizes["member"] == 64
+
+
+def test_a_plan_predicts_the_run_and_writes_nothing():
+    write_study([6] * 12, "members = 40000", reinvasion=False)
+    before = set(Path().iterdir())
+    plan = as_json("plan", "study.toml", "--out", "store")
+    assert set(Path().iterdir()) == before and not plan["at_most"]
+    start = time.process_time()
+    succeed(*RUN)
+    assert 0.1 < plan["core_hours"] * 3600 / (time.process_time() - start) < 2
+    stored = files("store/log_evidence")
+    assert plan["tasks"] == as_json("status", "store")["total"] == len(stored) - 1 == plan["files"] - 2
+    assert 0.7 < sum(len(data) for _, data in stored.values()) / plan["store_bytes"] < 1.01
+    assert f"already holds {plan['tasks']} chunks" in succeed("plan", "study.toml", "--out", "store")
+    assert "another study" in refusal("plan", "study.toml", "--out", "store", "--set", "seed=2")
+
+
+def test_a_plan_bounds_an_annealed_study_by_its_budget():
+    write_study([1] * 40, "", reinvasion=False)
+    small, large = (as_json("plan", "study.toml", "--set", "model.c=15", f"estimator.budget={b}") for b in (1e8, 1e10))
+    assert small["at_most"] and 30 < large["core_hours"] / small["core_hours"] < 300

@@ -1,0 +1,87 @@
+"""What rounds of work will take, from timing a few of their rows."""
+
+import math
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.batch.checkpoint import Checkpoint
+from hpcmfp.batch.store import Round
+
+_SAMPLE_SECONDS = 0.3
+_TASK_OVERHEAD_SECONDS = 0.005
+_COPIES_OF_A_CHUNK = 4  # in a worker, as it is computed, padded and compressed
+
+
+@dataclass(frozen=True)
+class Bound(Round):
+    """A round that may not be needed, whose rows cost `factor` times what `compute` takes for them."""
+
+    factor: float = 1.0
+
+
+class _Unsaved(Checkpoint):
+    def __init__(self) -> None:
+        super().__init__(Path(), lambda: False)
+
+    def load(self) -> None:
+        return None
+
+    def offer(self, state: object) -> None:
+        pass
+
+
+def _row_seconds(work: Round) -> float:
+    def timed(rows: int) -> float:
+        start = time.process_time()
+        work.compute(range(rows), _Unsaved())
+        return time.process_time() - start
+
+    rows = min(work.grain or 1, work.chunk_rows)
+    timed(rows)  # compiles
+    while (seconds := timed(rows)) < _SAMPLE_SECONDS and rows < work.chunk_rows:
+        rows = min(4 * rows, work.chunk_rows)
+    return seconds / rows
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _describe(work: Round, row_seconds: float) -> dict[str, Any]:
+    tasks = math.ceil(work.rows / work.chunk_rows)
+    outputs = work.outputs.values()
+    row_bytes = sum(math.prod(output.row_shape) * np.dtype(output.dtype).itemsize for output in outputs)
+    row_seconds *= work.factor if isinstance(work, Bound) else 1
+    return {
+        "group": work.group,
+        "at_most": isinstance(work, Bound),
+        "rows": work.rows,
+        "tasks": tasks,
+        "task_seconds": work.chunk_rows * row_seconds + _TASK_OVERHEAD_SECONDS,
+        "core_hours": (work.rows * row_seconds + tasks * _TASK_OVERHEAD_SECONDS) / 3600,
+        "chunk_bytes": work.chunk_rows * row_bytes,
+        "store_bytes": work.rows * row_bytes,
+        "files": (tasks + 1) * len(outputs) + 1,
+    }
+
+
+def forecast(rounds: Sequence[Round], cores: int, threads: int) -> dict[str, Any]:
+    """For `cores` in all, and `threads` of them in each worker process."""
+    seconds = {id(work.compute): _row_seconds(work) for work in {id(work.compute): work for work in rounds}.values()}
+    parts = [_describe(work, seconds[id(work.compute)]) for work in rounds]
+    totals = {key: sum(part[key] for part in parts) for key in ("tasks", "core_hours", "store_bytes", "files")}
+    longest, largest = (max((part[key] for part in parts), default=0) for key in ("task_seconds", "chunk_bytes"))
+    return totals | {
+        "at_most": any(part["at_most"] for part in parts),
+        "cores": cores,
+        "hours": max(totals["core_hours"] / cores, longest / 3600),
+        "process_bytes": _peak_bytes() + threads * _COPIES_OF_A_CHUNK * largest,
+        "rounds": parts,
+    }

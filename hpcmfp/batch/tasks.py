@@ -1,0 +1,160 @@
+"""Run one function over many items on a pool, trying again whatever is lost."""
+
+import pickle
+import re
+import threading
+import time
+import traceback
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import cloudpickle
+from distributed import Future, KilledWorker, Worker, WorkerPlugin, get_worker
+from threadpoolctl import threadpool_limits
+
+from hpcmfp.batch.checkpoint import Stopped
+from hpcmfp.batch.clusters import Pool
+from hpcmfp.batch.journal import Journal
+from hpcmfp.errors import InputError, RunError
+
+_MOST_ERRORS, _MOST_CRASHES = 3, 5  # of one task
+_TEND_SECONDS = 1.0
+
+# Workers that are threads of this process take their function from here, which spares the copies.
+_SHARED: dict[str, Callable[[Any], Any]] = {}
+
+
+class _Payload(WorkerPlugin):
+    """The scheduler keeps it, and sends it once to each worker, late ones included.
+
+    The first task unpacks it, so that a module that a worker lacks is that task's error.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._packed = cloudpickle.dumps(function)
+
+    def setup(self, worker: Worker) -> None:
+        self._lock = threading.Lock()
+        self._function: Callable[[Any], Any] | None = None
+
+    def function(self) -> Callable[[Any], Any]:
+        with self._lock:
+            if self._function is None:
+                self._function, self._limits = pickle.loads(self._packed), threadpool_limits(1)
+        return self._function
+
+    def teardown(self, worker: Worker) -> None:
+        if self._function is not None:
+            self._limits.restore_original_limits()
+
+
+def _call(item: Any, payload: str) -> Any:
+    return (_SHARED.get(payload) or get_worker().plugins[payload].function())(item)  # type: ignore[attr-defined]
+
+
+class Tasks:
+    """`saved_state(number)` must change whenever that task saves its state, and `saved_state(None)` when any does."""
+
+    def __init__(
+        self, pool: Pool, journal: Journal, name: str, items: Sequence[Any], saved_state: Callable[[int | None], object]
+    ) -> None:
+        self._pool, self._journal, self._items, self._saved_state = pool, journal, items, saved_state
+        self._id = uuid.uuid4().hex
+        self._prefix = re.sub(r"\W", "_", name)  # the dashboard shows a key up to its first hyphen
+        self._running: dict[int, Future] = {}
+        self._finished: SimpleQueue[Future] = SimpleQueue()
+        self._errors: Counter[int] = Counter()
+        self._deaths: dict[tuple[int, object], list[tuple[str, str]]] = defaultdict(list)
+
+    @contextmanager
+    def sent(self, function: Callable[[Any], Any]) -> Iterator[None]:
+        client = self._pool.client
+        if self._pool.in_process:
+            _SHARED[self._id] = function
+        else:
+            self._register(_Payload(function))
+        try:
+            yield
+        finally:
+            _SHARED.pop(self._id, None)
+            if client.status == "running":
+                client.cancel(list(self._running.values()))
+                if not self._pool.in_process:
+                    with suppress(Exception):  # a worker may die just now
+                        client.unregister_worker_plugin(self._id)
+
+    def _register(self, payload: _Payload) -> None:
+        for _ in range(_MOST_CRASHES):
+            with suppress(OSError):  # a worker died as it was sent, and others may not have it yet
+                self._pool.client.register_plugin(payload, name=self._id)
+                return
+        raise RunError("The scheduler cannot reach its workers. On a cluster, set `interface` in the profile.")
+
+    def _submit(self, numbers: Sequence[int]) -> None:
+        attempt = f"{self._prefix}-{uuid.uuid4().hex}"
+        items, keys = [self._items[number] for number in numbers], [(attempt, number) for number in numbers]
+        for number, future in zip(
+            numbers, self._pool.client.map(_call, items, key=keys, payload=self._id), strict=True
+        ):
+            self._running[number] = future
+            future.add_done_callback(self._finished.put)
+
+    def results(self, fetch: bool) -> Iterator[tuple[int, Any]]:
+        """Each item's number as its task ends, with its result if that is to be fetched."""
+        self._submit(range(len(self._items)))
+        tend_at, untouched = 0.0, self._saved_state(None)
+        while self._running:
+            if time.monotonic() >= tend_at:
+                self._journal.check()
+                saved = self._saved_state(None)
+                self._journal.record.advanced |= saved != untouched
+                self._pool.tend(len(self._running), (self._id, len(self._running), saved))
+                tend_at = time.monotonic() + _TEND_SECONDS
+            try:
+                future = self._finished.get(timeout=_TEND_SECONDS)
+            except Empty:
+                continue
+            number: int = future.key[1]  # type: ignore[index, assignment]
+            if future.status == "cancelled":
+                raise RunError("The Dask scheduler has gone, or has cancelled the study's tasks.")
+            if future.status == "error":
+                self._judge(number, future.exception().with_traceback(future.traceback()))
+                self._submit([number])
+                continue
+            try:
+                result = future.result(timeout=5 * _TEND_SECONDS) if fetch else None
+            except Exception:  # it was lost with its worker, and Dask is at it again
+                future.add_done_callback(self._finished.put)
+                continue
+            self._running.pop(number).release()
+            self._journal.record.advanced = True
+            yield number, result
+
+    def _judge(self, number: int, error: BaseException) -> None:
+        """Raises unless the task deserves another try."""
+        task = f"Task {number} of {self._prefix}"
+        if isinstance(error, InputError):
+            raise error
+        if isinstance(error, KilledWorker):
+            name = str(error.last_worker.name)
+            deaths = self._deaths[number, self._saved_state(number)]
+            deaths.append((name, error.last_worker.address))
+            if len(crashes := [death for death in deaths if self._pool.crashed(*death)]) >= _MOST_CRASHES:
+                advice = "It may need more memory, or the model may crash the interpreter."
+                raise RunError(
+                    f"{task} has killed {len(crashes)} workers. {advice}\n{self._pool.log_tail(crashes[-1][0])}"
+                )
+        elif not isinstance(error, Stopped):
+            self._errors[number] += 1
+            details = "".join(traceback.format_exception(error, limit=-3)).rstrip()
+            self._journal.note_failure(f"{task} raised {type(error).__name__}", details)
+            if self._errors[number] < _MOST_ERRORS:
+                return
+            if isinstance(error, OSError):
+                advice = "Every worker must be able to write to the store, and its disk needs room."
+                raise RunError(f"{task} failed {_MOST_ERRORS} times: {error}. {advice}") from error
+            raise RunError(f"{task} failed {_MOST_ERRORS} times.\n{details}") from error

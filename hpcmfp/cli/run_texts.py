@@ -1,0 +1,71 @@
+"""What `plan` and `status` print."""
+
+from collections import Counter
+from collections.abc import Iterator
+from textwrap import indent
+from typing import Any
+
+_ADVICE = "Repeat the `run` or `submit` command to go on."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s" if seconds >= 1 else "under 1 s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}" if 1e-4 <= hours < 10 else f"{hours:.1f}"
+
+
+def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    bound = "up to " * plan["at_most"]
+    yield "The config and its data are in order."
+    yield f"  tasks       {bound}{plan['tasks']:,}"
+    yield f"  core hours  {bound}{_hours(plan['core_hours'])}, from a sample timed on this machine"
+    yield f"  wall time   {bound}{_duration(3600 * plan['hours'])} on {plan['cores']:,} cores, once they start"
+    yield f"  memory      {_size(plan['memory_bytes'])} for {'each job' if plan['scripts'] else 'the workers'}"
+    yield f"  store       {bound}{_size(plan['store_bytes'])} before compression, in {plan['files']:,} files"
+    if plan["at_most"]:
+        yield "The study stops once it is precise enough, often well short of these bounds."
+    if stored := plan["stored"]:
+        yield f"The store already holds {stored['done']:,} chunks, which these figures do not allow for."
+    for warning in plan["warnings"]:
+        yield f"Warning: {warning}"
+    for role, script in plan["scripts"].items():
+        yield f"\nThe job script of the {role}:\n\n{script.rstrip()}"
+
+
+def status_lines(status: dict[str, Any]) -> Iterator[str]:
+    state = status["state"]
+    yield f"{status['done']:,} of {status['total']:,} chunks done: {state}"
+    if state == "running":
+        left = "" if status["seconds_left"] is None else f", about {_duration(status['seconds_left'])} left"
+        yield f"Stage: {status['stage'] or 'starting'}{left}"
+        yield f"Driver: on {status['host']}, with {status['workers']} worker process{'es' * (status['workers'] != 1)}"
+    groups = Counter((job["role"], job["state"], job["reason"]) for job in status["jobs"])
+    for (role, job_state, reason), count in groups.items():
+        ids = [
+            job["id"]
+            for job in status["jobs"]
+            if (job["role"], job["state"], job["reason"]) == (role, job_state, reason)
+        ]
+        why = f" ({reason})" * (reason != "None")
+        yield f"Jobs of the {role}: {count} {job_state.lower()}{why}: {' '.join(ids[:8])}{' ...' * (count > 8)}"
+    if status["dashboard"]:
+        yield status["dashboard"]
+    if status["efficiency"] is not None:
+        yield f"Core hours: {_hours(status['core_hours'])}, at {status['efficiency']:.0%} CPU efficiency"
+    failures = status["failures"] if not status["error"] else []
+    for failure in failures:
+        yield (
+            f"{failure['what']}\n{indent(failure['log_tail'], '    ')}" if failure is failures[-1] else failure["what"]
+        )
+    if status["error"]:
+        yield f"Error: {status['error']}"
+    if state in ("failed", "cancelled", "stopped"):
+        yield f"The study is not finished. {_ADVICE}"

@@ -1,0 +1,62 @@
+"""A dry run: check everything that `run` and `submit` would, and predict what the study takes. Nothing is written."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes, parse_bytes
+from threadpoolctl import threadpool_limits
+
+from hpcmfp.batch import slurm
+from hpcmfp.batch.forecast import forecast
+from hpcmfp.batch.profile import NoSlurm, Profile
+from hpcmfp.batch.store import Store
+from hpcmfp.studies import runner
+from hpcmfp.studies.config import load
+
+
+def _warnings(found: dict[str, Any], out: Path, profile: Profile | None) -> Iterator[str]:
+    free = shutil.disk_usage(next(folder for folder in out.parents if folder.exists())).free
+    if found["store_bytes"] > free:
+        yield f"Only {format_bytes(free)} are free where the store would be."
+    if profile is None:
+        return
+    if found["memory_bytes"] > parse_bytes(profile["memory"]):
+        yield f"A job needs more than memory = {profile['memory']}. Raise it."
+    if found["core_hours"] < 0.5 * found["hours"] * found["cores"]:
+        yield f"The study can keep only about {max(found['core_hours'] / found['hours'], 1):.0f} cores busy."
+    limit = slurm.seconds(str(profile["walltime"]))
+    if limit and any(part["task_seconds"] > limit and not part["at_most"] for part in found["rounds"]):
+        yield "A task would outlast its job. Raise `walltime`."
+    if limit and not profile.elastic and found["hours"] * 3600 > limit * (1 + profile.continuations):
+        yield "The queued jobs may not suffice. Raise `walltime` or `continuations`."
+
+
+def plan(
+    config: Path, out: Path | None, workers: int | None, cluster: Path | None, settings: Sequence[str] = ()
+) -> dict[str, Any]:
+    runner.check_place(workers, cluster)
+    study = runner.make_study(load(config, settings))
+    store = Store.existing(out, study.identity) if out else None
+    path = (out or Path(f"{config.stem}.zarr")).resolve()
+    profile = Profile(load(cluster), path, study.holds_gil) if cluster else None
+    warnings = []
+    try:
+        if profile:
+            profile.try_out(submitting=True)
+    except NoSlurm:
+        warnings.append("SLURM cannot be reached from this machine, so it has not checked the jobs.")
+    job_cores = profile.cores if profile else workers or CPU_COUNT
+    processes = profile.processes if profile else job_cores if study.holds_gil else 1
+    cores = job_cores * (profile.jobs if profile else 1)
+    rounds = [work.shared_by(cores if profile else None) for work in study.outline()]
+    with threadpool_limits(1):
+        found = forecast(rounds, cores, job_cores // processes)
+    found["memory_bytes"] = processes * found.pop("process_bytes")
+    return found | {
+        "stored": store and store.progress(),
+        "warnings": [*warnings, *_warnings(found, path, profile)],
+        "scripts": profile.scripts(submitting=True) if profile else {},
+    }

@@ -1,0 +1,163 @@
+"""Faults on one machine. Each run ends as an undisturbed one would, or promptly with the real error."""
+
+import json
+import os
+import resource
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpcmfp import InputError, RunError
+from hpcmfp.batch import journal
+from hpcmfp.batch.checkpoint import Stopped
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.local import local_pool
+from hpcmfp.batch.store import Output, Round, Store
+from scripts.benchmarks.kills import survive_kills
+from tests.batch.gated import (
+    RUN,
+    assert_undisturbed,
+    driver,
+    held_workers,
+    look,
+    release,
+    wait_until,
+    write_gated_study,
+)
+from tests.support import hpcmfp, refusal, succeed
+
+
+def test_random_kills_of_workers_and_drivers_change_no_bit():
+    assert survive_kills(Path.cwd(), kills=4, seed=0).total() == 4
+
+
+def test_a_store_has_one_driver_until_it_is_cancelled():
+    write_gated_study()
+    with driver(*RUN, "--workers", "1") as run:
+        first = held_workers()
+        assert f"in use by another run: process {run.pid}" in refusal(*RUN)
+        first[0].kill()
+        held_workers(beside=first)
+        status = wait_until(lambda: (status := look())["workers"] and status)
+        assert (status["state"], status["done"], status["stage"]) == ("running", 3, "forced probabilities")
+        assert "3 of 12 chunks done: running" in succeed("status", "store")
+        succeed("cancel", "store")
+        assert look()["state"] == "cancelled"
+        assert run.wait(120) == 1
+    release()
+    succeed(*RUN, "--workers", 1)
+    assert_undisturbed()
+    assert look()["core_hours"] > 0 and 0 < look()["efficiency"] <= 1
+
+
+def test_a_task_that_keeps_killing_its_worker_ends_the_run(monkeypatch):
+    write_gated_study(hold=False)
+    Path("fault.py").write_text("os._exit(1)")
+    monkeypatch.setattr("hpcmfp.batch.tasks._MOST_CRASHES", 2)
+    outcome = hpcmfp(*RUN, "--workers", 1)
+    assert outcome.code == 1 and "has killed 2 workers" in outcome.err
+    assert "has killed 2 workers" in succeed("status", "store")
+
+
+def fill(compute, rows=6):
+    store = Store.existing(Path("store"), {}) or Store.create(Path("store"), {}, {})
+    with journal.claim(store.path) as ours, Engine(store, ours, lambda: local_pool(1, False, ours)) as engine:
+        engine.fill("squares", [Round("", rows, 2, {"y": Output(("row",), (), "")}, compute)])
+        engine.verify()
+    return store.array("", "y")[:].tolist()
+
+
+def squares(rows, _=None):
+    return {"y": np.array(rows) ** 2}
+
+
+def test_passing_errors_and_any_number_of_stops_are_tried_again():
+    troubles = [*[Stopped()] * 20, OSError("stale file handle"), KeyError()]
+
+    def compute(rows, _):
+        if rows.start == 2 and troubles:
+            raise troubles.pop()
+        return squares(rows)
+
+    assert fill(compute) == [0, 1, 4, 9, 16, 25]
+
+
+def test_a_task_that_keeps_failing_ends_the_run_with_its_error():
+    with pytest.raises(RunError, match=r"(?s)failed 3 times.*ZeroDivisionError"):
+        fill(lambda rows, _: 1 / 0)
+    assert "ZeroDivisionError" in look()["failures"][-1]["log_tail"]
+
+
+def test_a_chunk_that_is_damaged_during_the_run_is_computed_again():
+    calls = []
+
+    def compute(rows, _):
+        calls.append(rows.start)
+        if len(calls) == 3:
+            Path(f"store/y/c/{calls[0] // 2}").write_bytes(b"damaged")
+        return squares(rows)
+
+    assert fill(compute) == [0, 1, 4, 9, 16, 25] and len(calls) == 4
+
+
+def test_a_full_disk_ends_the_run_and_loses_nothing():
+    """A limit on the size of files stands in for it: writes are cut short and then fail, in the driver too."""
+    write_gated_study()
+    with driver(*RUN, "--workers", "1", stderr=subprocess.PIPE) as run:
+        for process in *held_workers(), run:
+            process.rlimit(resource.RLIMIT_FSIZE, (20, 20))
+        release()
+        assert "its disk needs room" in run.stderr.read().decode() and run.wait(120) == 1
+    assert (look()["done"], look()["complete"]) == (3, False)
+    succeed(*RUN, "--workers", 1)
+    assert_undisturbed()
+    assert not list(Path("store").rglob("*.partial"))
+
+
+def elsewhere(store):
+    """The record of a driver on another machine."""
+    file = store / "runs/1.json"
+    file.parent.mkdir()
+    file.write_text(json.dumps({"machine": "node7 1", "pid": os.getpid()}))
+    return file
+
+
+def test_a_driver_on_another_machine_holds_the_store_only_while_it_beats(tmp_path, monkeypatch):
+    file, over = elsewhere(tmp_path), threading.Event()
+
+    def beat():
+        while not over.wait(0.05):
+            file.touch()
+
+    (beater := threading.Thread(target=beat)).start()
+    try:
+        with pytest.raises(InputError, match="on node7"), journal.claim(tmp_path):
+            pass
+    finally:
+        over.set()
+        beater.join()
+    monkeypatch.setattr(journal, "LEASE_SECONDS", 0.5)
+    with journal.claim(tmp_path), pytest.raises(RunError, match="another has taken over"):
+        journal.Journal(file, submitted=False).check()
+
+
+def test_of_many_drivers_that_start_at_once_one_gets_the_store(tmp_path):
+    os.utime(elsewhere(tmp_path), (0, 0))
+    start, end, owners = threading.Barrier(8), threading.Barrier(8), []
+
+    def contend():
+        start.wait()
+        try:
+            with journal.claim(tmp_path) as ours:
+                owners.append(ours)
+                end.wait(120)
+        except InputError:
+            end.wait(120)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda _: contend(), range(8)))
+    assert len(owners) == 1

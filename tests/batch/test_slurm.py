@@ -185,7 +185,8 @@ def test_a_driver_that_cannot_start_shows_in_the_status():
 def test_plan_prints_scripts_that_honour_jobqueue_yaml():
     write_study()
     Path("profile.toml").write_text('kind = "slurm"\njobs = 2\nmemory = "10MB"')
-    with dask.config.set({"jobqueue.slurm": {"cores": 2, "queue": "urgent", "job-script-prologue": ["module load x"]}}):
+    theirs = {"cores": 2, "queue": "urgent", "job-script-prologue": ["module load x"]}
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in theirs.items()}):
         text = succeed("plan", *RUN[1:])
     for part in "-p urgent", "module load x":
         assert text.count(part) == 2

@@ -14,6 +14,8 @@ from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.profile import Profile
 from hpcmfp.errors import RunError
 
+_SAVING_SECONDS = 3  # for workers that SLURM has warned too
+
 
 def _node_of(worker_name: str) -> str:
     return worker_name.partition("_")[2].rpartition("_")[0]
@@ -68,8 +70,7 @@ class Allocation(OwnPool):
 
     def close(self, handing_over: bool) -> None:
         self.count()
-        self.cluster.close()  # workers follow their scheduler
-        deadline = time.monotonic() + 3
+        deadline = time.monotonic() + _SAVING_SECONDS * handing_over
         for step in self._steps.values():
             with suppress(subprocess.TimeoutExpired):
                 step.wait(max(deadline - time.monotonic(), 0))

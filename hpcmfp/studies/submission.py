@@ -107,11 +107,14 @@ def drive(out: Path) -> None:
         try:
             _drive(store, ours)
         except Exception:
-            _dismiss_others(store, ours)
+            _dismiss_others(store, ours, failed=True)
             raise
-        _dismiss_others(store, ours)
+        _dismiss_others(store, ours, failed=False)
 
 
-def _dismiss_others(store: Store, ours: journal.Journal) -> None:
+def _dismiss_others(store: Store, ours: journal.Journal, failed: bool) -> None:
     with suppress(RunError):  # each would then start, and end as this one did
-        slurm.cancel(job for job in slurm.live_jobs(store.path) if job.id != ours.record.job)
+        jobs = slurm.live_jobs(store.path)
+        # A job that is being taken away may fail as it goes, which is no fault of the study.
+        if not failed or any(job.id == ours.record.job and job.state == "RUNNING" for job in jobs):
+            slurm.cancel(job for job in jobs if job.id != ours.record.job)

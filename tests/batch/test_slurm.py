@@ -63,8 +63,9 @@ def running(role, store="store"):
 
 
 def preempt_everything():
-    urgent = "sbatch", "--wait", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true"
-    subprocess.run(urgent, check=True, timeout=180)
+    urgent = "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true"
+    job = subprocess.check_output(["sbatch", "--parsable", *urgent], text=True).strip()
+    wait_until(lambda: job not in queue())
 
 
 def wait_for_state(state, store="store"):

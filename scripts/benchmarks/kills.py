@@ -74,8 +74,8 @@ def survive_kills(folder: Path, kills: int, seed: int) -> Counter[str]:
                 driver = _start(folder, "store")
         assert driver.wait(600) == 0, (folder / "log").read_text()
         assert result_of(folder / "store") == result_of(folder / "undisturbed")
-        trees = (xarray.open_datatree(folder / name, engine="zarr") for name in ("store", "undisturbed"))
-        xarray.testing.assert_equal(*trees)
+        found, expected = (xarray.open_groups(folder / name, engine="zarr") for name in ("store", "undisturbed"))
+        assert found.keys() == expected.keys() and all(found[group].equals(expected[group]) for group in found)
         shutil.rmtree(folder / "store")
         print(f"identical after {made.total()} kills", flush=True)
     return made

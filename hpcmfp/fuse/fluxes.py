@@ -8,10 +8,11 @@ from hpcmfp.fuse import switches as s
 from hpcmfp.fuse.stores import Constants, Stores
 from hpcmfp.fuse.topography import mean_log_index, share_below
 from hpcmfp.numerics.jit import inline
-from hpcmfp.numerics.lanes import Lanes, splat, where
+from hpcmfp.numerics.lanes import Lanes, both, lane_bits, splat, where
 from hpcmfp.numerics.vector_math import exp, ln, maximum, minimum
 
 SPILL_SHARPNESS = 100.0
+_NEARLY_FULL = 0.01
 _LEAST_FREE_WATER = 1e-6  # mm, in a single upper store
 
 
@@ -19,6 +20,7 @@ class Response(NamedTuple):
     """The costly part of the fluxes. It depends on the stores alone, so it outlives a change of forcing."""
 
     infiltrating: Lanes  # the share of the rain
+    infiltrating_slope: Lanes  # its fall with the upper layer's water, where that is steep
     recharge_spill: Lanes  # the share of its inflow that a store passes on
     tension_spill: Lanes
     upper_spill: Lanes
@@ -78,11 +80,21 @@ def layers(level: Stores) -> tuple[Lanes, Lanes]:
 
 
 @inline
+def _arno(c: Constants, level: Stores) -> tuple[Lanes, Lanes]:
+    """The power has an infinite slope at a full layer, so its last stretch, far inside the tolerance, is a line."""
+    room = minimum(1.0 - layers(level)[0] * c.per_upper, splat(1.0))
+    share = exp(c.surface * ln(maximum(room, c.least_room)))
+    if not lane_bits(room < _NEARLY_FULL):
+        return share, splat(0.0)
+    steepness, on_line = share / maximum(room, c.least_room), room < c.least_room
+    slope = where(on_line, steepness, c.surface * steepness) * c.per_upper
+    share = where(on_line, steepness * maximum(room, splat(0.0)), share)
+    return share, where(both(room < _NEARLY_FULL, room > 0.0), slope, 0.0)
+
+
+@inline
 def _infiltrating(structure: s.Structure, c: Constants, topography: np.ndarray, level: Stores) -> Lanes:
     upper, lower = layers(level)
-    if structure.qsurf == s.ARNO_X_VIC:
-        room = minimum(1.0 - upper * c.per_upper, splat(1.0))
-        return where(room > 1e-300, exp(c.surface * ln(room)), 0.0)
     if structure.qsurf == s.PRMS_VARNT:
         tension = upper if structure.arch1 == s.ONESTATE_1 else level.recharge + level.tension
         return 1.0 - c.surface * minimum(tension * c.per_upper_tension, splat(1.0))
@@ -123,14 +135,20 @@ def respond(structure: s.Structure, c: Constants, topography: np.ndarray, level:
         secondary = _spill_share(level.secondary * per.secondary)
 
     infiltrating = recharge = tension = upper = splat(1.0)  # a store that the structure lacks passes all on
+    infiltrating_slope = splat(0.0)
     if wet:
-        infiltrating, upper = _infiltrating(structure, c, topography, level), _spill_share(level.upper * per.upper)
+        upper = _spill_share(level.upper * per.upper)
+        if structure.qsurf == s.ARNO_X_VIC:
+            infiltrating, infiltrating_slope = _arno(c, level)
+        else:
+            infiltrating = _infiltrating(structure, c, topography, level)
         if structure.arch1 != s.ONESTATE_1:
             tension = _spill_share(level.tension * per.tension)
         if structure.arch1 == s.TENSION2_1:
             recharge = _spill_share(level.recharge * per.recharge)
     return Response(
         infiltrating,
+        infiltrating_slope,
         recharge,
         tension,
         upper,

@@ -11,13 +11,13 @@ ROUNDING = 1e-13  # mm, or mm/day
 
 
 @inline
-def least(level: Stores, f: Fluxes) -> Lanes:
+def least(level: Stores, f: Fluxes, rain: Lanes) -> Lanes:
     """The smallest of all that must not be negative."""
     stores = minimum(
         minimum(minimum(level.recharge, level.tension), minimum(level.upper, level.lower_tension)),
         minimum(level.lower, level.secondary),
     )
-    spills = minimum(minimum(f.upper_spill, f.lower_spill), f.secondary_spill)
+    spills = minimum(minimum(f.upper_spill, f.lower_spill), minimum(f.secondary_spill, rain - f.infiltration))
     drains = minimum(minimum(f.percolation, f.interflow), minimum(f.baseflow, f.secondary_baseflow))
     return minimum(stores, minimum(spills, drains))
 
@@ -31,13 +31,13 @@ def _afford(supply: Lanes, spill: Lanes, losses: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def limited(structure: s.Structure, c: Constants, level: Stores, f: Fluxes, duration: Lanes) -> Fluxes:
-    none, per_day = splat(0.0), 1.0 / duration
+def limited(structure: s.Structure, c: Constants, level: Stores, f: Fluxes, rain: Lanes, duration: Lanes) -> Fluxes:
+    none, per_day, infiltration = splat(0.0), 1.0 / duration, minimum(f.infiltration, rain)
     percolation, interflow = maximum(f.percolation, none), maximum(f.interflow, none)
     baseflow, secondary_baseflow = maximum(f.baseflow, none), maximum(f.secondary_baseflow, none)
 
     recharge_spill, recharge = _afford(
-        level.recharge * per_day + f.infiltration, f.recharge_spill, f.recharge_evaporation
+        level.recharge * per_day + infiltration, f.recharge_spill, f.recharge_evaporation
     )
     tension_spill, tension = _afford(level.tension * per_day + recharge_spill, f.tension_spill, f.tension_evaporation)
     upper_spill, upper = _afford(
@@ -55,7 +55,7 @@ def limited(structure: s.Structure, c: Constants, level: Stores, f: Fluxes, dura
         level.secondary * per_day + to_secondary, f.secondary_spill, secondary_baseflow
     )
     return Fluxes(
-        f.infiltration,
+        infiltration,
         recharge_spill,
         tension_spill,
         upper_spill,

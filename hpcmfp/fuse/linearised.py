@@ -1,22 +1,24 @@
 """The fluxes' slopes, and the linear equations of an implicit step.
 
-Only a store's effect on its own outflows is kept. That is what makes FUSE stiff, and it makes the equations
-triangular: one pass downstream solves them.
+What makes FUSE stiff is a store's effect on its own outflows, and with only that the equations are triangular: one pass
+downstream solves them. The one feedback that is kept is that of a nearly full upper layer on infiltration.
 """
 
 from typing import NamedTuple
 
 from hpcmfp.fuse import switches as s
+from hpcmfp.fuse.bundles import choose, plus
 from hpcmfp.fuse.fluxes import SPILL_SHARPNESS, Fluxes, Response, evaporation, free_water, to_lower_tension, to_tanks
 from hpcmfp.fuse.stores import Constants, Stores
 from hpcmfp.numerics.jit import inline
-from hpcmfp.numerics.lanes import Lanes, splat
+from hpcmfp.numerics.lanes import Lanes, lane_bits, splat
 from hpcmfp.numerics.vector_math import maximum
 
 
 class Slopes(NamedTuple):
     """Of each outflow with its store's level, times the time over which the step is implicit."""
 
+    infiltration: Lanes  # its fall with the upper layer's water
     spill: Stores
     evaporation: Stores
     percolation: Lanes
@@ -28,7 +30,7 @@ class Slopes(NamedTuple):
 
 @inline
 def slopes(
-    structure: s.Structure, c: Constants, level: Stores, r: Response, f: Fluxes, pet: Lanes, time: Lanes
+    structure: s.Structure, c: Constants, level: Stores, r: Response, f: Fluxes, rain: Lanes, pet: Lanes, time: Lanes
 ) -> Slopes:
     per, sharp, none = c.per_capacity, SPILL_SHARPNESS * time, splat(0.0)
     spill = Stores(
@@ -51,7 +53,7 @@ def slopes(
         1.0 / ((1.0 + e.lower) + (baseflow + spill.lower)),
         1.0 / (1.0 + secondary + spill.secondary) if tanks else none,
     )
-    return Slopes(spill, e, percolation, interflow, baseflow, secondary, damping)
+    return Slopes(time * rain * r.infiltrating_slope, spill, e, percolation, interflow, baseflow, secondary, damping)
 
 
 @inline
@@ -62,15 +64,33 @@ def _respond(right: Lanes, inflow: Lanes, share: Lanes, slope: Lanes, damping: L
 
 
 @inline
+def _upper_layer(structure: s.Structure, r: Response, j: Slopes, right: Stores, inflow: Lanes) -> tuple[Lanes, ...]:
+    """Its three stores' parts of the solution, then the changes in their spills."""
+    spill, damping = j.spill, j.damping
+    recharge, recharge_spill = splat(0.0), inflow
+    if structure.arch1 == s.TENSION2_1:
+        recharge, recharge_spill = _respond(right.recharge, inflow, r.recharge_spill, spill.recharge, damping.recharge)
+    tension, tension_spill = _respond(right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension)
+    upper, upper_spill = _respond(right.upper, tension_spill, r.upper_spill, spill.upper, damping.upper)
+    return recharge, tension, upper, recharge_spill, tension_spill, upper_spill
+
+
+@inline
+def _gain(layer: tuple[Lanes, ...]) -> Lanes:
+    return layer[0] + layer[1] + layer[2]
+
+
+@inline
 def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: Stores) -> tuple[Stores, Fluxes]:
     """The rates k with (1 - time * Jacobian) k = right, and the change in the fluxes that k makes in that time."""
     spill, damping = j.spill, j.damping
-    recharge = recharge_spill = lower_tension = lower_tension_spill = secondary = secondary_spill = none = splat(0.0)
-    if structure.arch1 == s.TENSION2_1:
-        recharge = right.recharge * damping.recharge
-        recharge_spill = spill.recharge * recharge
-    tension, tension_spill = _respond(right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension)
-    upper, upper_spill = _respond(right.upper, tension_spill, r.upper_spill, spill.upper, damping.upper)
+    infiltration = lower_tension = lower_tension_spill = secondary = secondary_spill = none = splat(0.0)
+    layer = _upper_layer(structure, r, j, right, none)
+    if lane_bits(j.infiltration > 0.0):
+        unit = _upper_layer(structure, r, j, Stores(none, none, none, none, none, none), splat(1.0))
+        infiltration -= j.infiltration * _gain(layer) / (1.0 + j.infiltration * _gain(unit))
+        layer = choose(j.infiltration > 0.0, plus(layer, infiltration, unit), layer)
+    recharge, tension, upper, recharge_spill, tension_spill, upper_spill = layer
     to_lower = percolation = j.percolation * upper
     if structure.arch2 == s.TENS2PLL_2:
         inflow = to_lower_tension(structure, c, percolation)
@@ -83,7 +103,7 @@ def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: S
         )
     lower, lower_spill = _respond(right.lower, to_lower, r.lower_spill, spill.lower, damping.lower)
     return Stores(recharge, tension, upper, lower_tension, lower, secondary), Fluxes(
-        none,
+        infiltration,
         recharge_spill,
         tension_spill,
         upper_spill,

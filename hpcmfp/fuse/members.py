@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcmfp.errors import InputError, unknown_key_message
-from hpcmfp.fuse.parameters import DEFAULTS, PARAMETERS, used_by
+from hpcmfp.fuse.parameters import DEFAULTS, HIGHEST, LOWEST, PARAMETERS, used_by
 from hpcmfp.fuse.perturbations import Perturbations
 from hpcmfp.fuse.runs import FLUXES, LEVELS, Settings, new_tables, run_members
 from hpcmfp.fuse.switches import Structure
@@ -21,7 +21,6 @@ INITIAL_FILL = 0.25
 _ATTEMPTS = 2000  # in one step, at the default tolerance
 _STEADY = "rferr_add", "rferr_mlt", "loglamb", "tishape"  # these never vary in time
 _STAND_INS = np.array([np.mean(parameter.usual) for parameter in PARAMETERS.values()])
-_LOWEST, _HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()])
 
 
 class Runs(NamedTuple):
@@ -91,7 +90,7 @@ def run(
     members = len(rows)
     padded = np.minimum(np.arange(members + -members % LANES), members - 1)
     values, magnitude = table[rows[padded]], magnitude[padded].astype(float)
-    valid = (np.isfinite(values) & (values >= _LOWEST) & (values <= _HIGHEST)).all(axis=1)
+    valid = (np.isfinite(values) & (values >= LOWEST) & (values <= HIGHEST)).all(axis=1)
     failed = ~(valid & np.isfinite(magnitude) & (magnitude >= 0))
     values[failed], magnitude[failed] = _STAND_INS, 0.0
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.parameters import HIGHEST, LOWEST, PARAMETERS
 from hpcmfp.fuse.perturbations import SOURCES
 from hpcmfp.fuse.stores import Stores
 from hpcmfp.numerics.counter_random import uniform
@@ -20,8 +20,6 @@ _PROCESSES = len(PARAMETERS)
 _UNIFORM = len(SOURCES) * _PROCESSES
 MAGNITUDE = _UNIFORM + 2
 TABLE_ROWS = MAGNITUDE + 1
-
-_LOWEST, _HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()]).copy()
 
 
 @routine
@@ -45,6 +43,13 @@ def multiplier(
     return exp(sd * (normal - 0.5 * sd))
 
 
+@inline
+def _moved(value: Lanes, highest: Lanes, factor: Lanes) -> Lanes:
+    """The factor acts on the distance to 0 or to `highest`, whichever is less, so that the value stays between them."""
+    room = maximum(highest - value, splat(0.0))
+    return value + minimum(minimum(value, room) * (factor - 1.0), room)
+
+
 @routine
 def vary_parameters(
     table: np.ndarray,
@@ -56,15 +61,8 @@ def vary_parameters(
     values: np.ndarray,
 ) -> None:
     for row in varying:
-        value = load(base, row) * multiplier(table, keys, schedule, PARAMETER, row, step)
-        store(values, row, minimum(maximum(value, splat(_LOWEST[row])), splat(_HIGHEST[row])))
-
-
-@inline
-def _moved(level: Lanes, capacity: Lanes, factor: Lanes) -> Lanes:
-    """The factor acts on the water or on the room that is left, whichever is less, so no store overfills."""
-    scale = minimum(level, maximum(capacity - level, splat(0.0)))
-    return level + minimum(scale * (factor - 1.0), maximum(capacity - level, splat(0.0)))
+        factor, lowest = multiplier(table, keys, schedule, whole(PARAMETER), row, step), LOWEST[row]
+        store(values, row, lowest + _moved(load(base, row) - lowest, splat(HIGHEST[row] - lowest), factor))
 
 
 @inline

@@ -3,6 +3,8 @@
 from math import inf
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from hpcmfp.fuse import switches as s
 
 
@@ -44,6 +46,8 @@ PARAMETERS = {
     "tishape": Parameter((2.0, 5.0), (1.5, 10.0), _TOPOGRAPHY),
     "timedelay": Parameter((0.01, 5.0), (0.0, 365.0), (s.ROUT_GAMMA,)),
 }
+
+LOWEST, HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()]).copy()
 
 _STUDY_RANGES = {
     "maxwatr_1": (50.0, 5000.0),

@@ -118,9 +118,13 @@ def _run_lanes(
             if parameters_apart:
                 noise.vary_parameters(t.noise, keys, schedule, step, varying, t.base, t.values)
             routing.set_delay(t.routing, load(t.values, ROW.timedelay) / step_days)
-        c, before = constants(structure, t.values, t.topography), total(level)
+        c, before = constants(structure, t.values, t.topography, settings.tolerance), total(level)
         if step == 0:
-            level = plus(level, splat(settings.initial_fill), constants(structure, t.base, t.topography).capacity)
+            level = plus(
+                level,
+                splat(settings.initial_fill),
+                constants(structure, t.base, t.topography, settings.tolerance).capacity,
+            )
             before = total(level)
         source = noise.STATE if step else noise.INITIAL
         if step == state_due:

@@ -71,7 +71,7 @@ def attempt(
 ) -> Step:
     one, less = splat(1.0), splat(-1.0)
     start = fluxes(structure, c, level, response, rain, pet)
-    jacobian = slopes(structure, c, level, response, start, pet, _IMPLICIT_SHARE * duration)
+    jacobian = slopes(structure, c, level, response, start, rain, pet, _IMPLICIT_SHARE * duration)
     start_rate = net(structure, c, start)
     first = solve(structure, c, response, jacobian, start_rate)[0]
 
@@ -81,9 +81,9 @@ def attempt(
     change, correction = solve(structure, c, response, jacobian, plus(middle_rate, less, first))
     mean, second = plus(middle, one, correction), plus(first, one, change)
     reached = unlimited = plus(level, duration, net(structure, c, mean))
-    unphysical = least(reached, mean) < -ROUNDING
+    unphysical = least(reached, mean, rain) < -ROUNDING
     if lane_bits(unphysical):
-        mean = choose(unphysical, limited(structure, c, level, mean, duration), mean)
+        mean = choose(unphysical, limited(structure, c, level, mean, rain, duration), mean)
         reached = choose(unphysical, plus(level, duration, net(structure, c, mean)), reached)
 
     last = respond(structure, c, topography, reached, wet or wet_next)

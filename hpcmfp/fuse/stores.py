@@ -50,7 +50,7 @@ class Constants(NamedTuple):
     secondary_rate: Lanes
     rain_factor: Lanes
     rain_added: Lanes
-    delay: Lanes
+    least_room: Lanes  # the share of the upper layer in which infiltration falls to zero
 
 
 @inline
@@ -59,7 +59,7 @@ def total(stores: Stores) -> Lanes:
 
 
 @inline
-def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray) -> Constants:
+def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray, tolerance: float) -> Constants:
     """From a row of `values` for each parameter."""
     upper, lower, share = load(values, ROW.maxwatr_1), load(values, ROW.maxwatr_2), load(values, ROW.fracten)
     upper_tension, upper_free, lower_tension = share * upper, (1.0 - share) * upper, share * lower
@@ -124,5 +124,5 @@ def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray
         secondary_rate if tanks else none,
         load(values, ROW.rferr_mlt),
         load(values, ROW.rferr_add),
-        load(values, ROW.timedelay),
+        splat(tolerance / 100),
     )

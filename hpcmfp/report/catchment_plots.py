@@ -70,8 +70,10 @@ def _hydrograph(series: Series, figure: "Figure") -> None:
         (axes[2:], slice(first, first + _CLOSE_UP_STEPS), 1.1),
     ):
         rain.sharex(panel)
-        _draw_period(rain, panel, _thinned(series, steps), width)
-    figure.legend(*axes[1].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+        shown = {name: values for name, values in series.items() if name != "poor_flow" or steps.stop}
+        _draw_period(rain, panel, _thinned(shown, steps), width)
+    legend = {line.get_label(): line for panel in axes[1::2] for line in panel.get_legend_handles_labels()[0]}
+    figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=6)
 
 
 def hydrograph(store: Store, runs: str) -> Iterator[Plot | Table]:

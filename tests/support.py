@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas
 import psutil
 import pytest
 
+from hpcmfp import fuse
 from hpcmfp.cli import main
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
@@ -85,6 +87,36 @@ def write_study(steps=(2,) * 10, estimator='method = "plain"\nmembers = 64', **s
         f"[model]\nc = [5, 15, 100]\n{model}[estimator]\n{estimator}\n"
     )
     return lattice, field, movie
+
+
+def write_ensemble(perturbed=True):
+    """study.toml and forcing.csv in the working directory. The flow has a gap of two days."""
+    rain, pet = fuse.generate_weather(480, 0.25)
+    data = pandas.DataFrame({"rain": rain, "pet": pet}, pandas.date_range("2001-01-01", periods=480, freq="6h")).round(
+        3
+    )
+    data["flow"] = (0.3 + data["rain"].ewm(halflife=4).mean() / 2).round(3)
+    data.loc["2001-03-10":"2001-03-11", "flow"] = np.nan
+    data.to_csv("forcing.csv", index_label="time")
+    series = "".join(f'{name} = {{column = "{name}", units = "mm/day"}}\n' for name in data)
+    Path("study.toml").write_text(f"""
+        study = "ensemble"
+        seed = 2
+        design.sets = 5
+        {"perturbations = {count = 12, count_alone = 6}" * perturbed}
+        [forcing]
+        path = "forcing.csv"
+        {series}
+        [fuse]
+        structure = [17, 426]
+        parameters = {{maxwatr_1 = [40, 90], timedelay = 0.7}}
+        [outputs]
+        peak = {{statistic = "log_max", start = 2001-03-01, end = 2001-03-31}}
+        total = {{statistic = "total", start = 2001-03-01, end = 2001-03-31}}
+        nse.statistic = "nse"
+        kge.statistic = "KGE"
+    """)
+    return data
 
 
 KNOWN_FIELD = "fields.kind=fixed", "fields.path=field.npy"

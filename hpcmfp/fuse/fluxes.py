@@ -183,7 +183,8 @@ def evaporation(structure: s.Structure, c: Constants, level: Stores, pet: Lanes)
         upper, upper_slope = _from_whole_layer(demand, level.upper * c.per_upper_tension, c.per_upper_tension)
         first = upper
 
-    demand = pet - (first if structure.esoil == s.SEQUENTIAL else demand)
+    # An overfull first store meets more than the demand, which must not turn into condensation on the second.
+    demand = maximum(pet - (first if structure.esoil == s.SEQUENTIAL else demand), none)
     if structure.arch1 == s.TENSION2_1:
         tension_slope = demand * c.per_capacity.tension
         tension = tension_slope * level.tension

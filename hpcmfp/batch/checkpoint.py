@@ -12,9 +12,21 @@ State = dict[str, np.ndarray]
 
 INTERVAL_SECONDS = 30.0
 
+_SHARE = "share_done"
+_DAMAGE = OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile
+
 
 class Stopped(Exception):
     """The worker is closing. The state is saved."""
+
+
+def saved_share(file: Path) -> float:
+    """How much of its task a checkpoint holds."""
+    try:
+        with file.open("rb") as stream, np.load(stream) as saved:
+            return float(saved[_SHARE])
+    except _DAMAGE:
+        return 0.0
 
 
 class Checkpoint:
@@ -24,18 +36,18 @@ class Checkpoint:
     def load(self) -> State | None:
         try:
             with self._file.open("rb") as stream, np.load(stream) as saved:
-                return dict(saved)
-        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):  # a damaged one is redone
+                return {name: saved[name] for name in saved if name != _SHARE}
+        except _DAMAGE:  # the task starts again
             return None
 
-    def offer(self, state: State) -> None:
-        """Call this often; it saves when that is due."""
+    def offer(self, state: State, share: float = 0.0) -> None:
+        """Call this often; it saves when that is due. The `share` of the task that is done tells the time left."""
         stopping = self._stopping()
         if stopping or time.monotonic() - self._saved_at >= INTERVAL_SECONDS:
             self._file.parent.mkdir(exist_ok=True)
             draft = self._file.with_name(f"{uuid.uuid4().hex}.partial")
             with draft.open("wb") as stream:
-                np.savez(stream, allow_pickle=False, **state)
+                np.savez(stream, allow_pickle=False, **state, **{_SHARE: share})
             draft.replace(self._file)
             self._saved_at = time.monotonic()
         if stopping:

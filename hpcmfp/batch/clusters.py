@@ -55,7 +55,7 @@ class _Manners(WorkerPlugin):
 class Pool:
     """Workers behind a client. As it stands this suits a user's own, which is theirs to look after."""
 
-    in_process = False
+    in_process, has_workers = False, True
     latency = 60.0  # the seconds that a worker's file may take to show here, as on NFS
 
     def __init__(self, client: Client) -> None:
@@ -94,6 +94,7 @@ class OwnPool(Pool):
             ]
 
         self.members, now = self.client.sync(look), time.monotonic()
+        self.has_workers = bool(self.members)
         self._cpu_seconds |= {member.address: member.cpu_seconds for member in self.members}
         self.record.workers, self.record.cpu_seconds = len(self.members), sum(self._cpu_seconds.values())
         self.record.core_seconds += self._held_cores * (now - self._counted_at)

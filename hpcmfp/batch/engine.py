@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.journal import Journal
+from hpcmfp.batch.pace import Pace
 from hpcmfp.batch.progress import dashboard_notice, progress_bar, say
 from hpcmfp.batch.store import Round, Store
 from hpcmfp.batch.tasks import Tasks
@@ -123,9 +124,15 @@ class Engine:
         tasks = Tasks(self.pool, self._journal, f"{study} {label}", items, saved_state)
         results: list[Any] = [None] * len(items)
         record.stage, record.seconds_left = label, None
-        with progress_bar(label, done, done + len(items)) as advance, tasks.sent(function):
-            for number, result in tasks.results(fetch=not checkpoints):  # chunks are in the store
-                results[number], record.seconds_left = result, advance()
+        pace, total = Pace(len(items), checkpoints), done + len(items)
+        with progress_bar(label, done, total) as show, tasks.sent(function):
+            for finished in tasks.results(fetch=not checkpoints):  # chunks are in the store
+                for number, result in finished.items():
+                    results[number] = result
+                    pace.finish(number)
+                done += len(finished)
+                record.seconds_left = pace.seconds_left(self.pool.has_workers)
+                show(done, record.seconds_left)
         return results
 
     def verify(self) -> None:

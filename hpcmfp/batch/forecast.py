@@ -1,7 +1,7 @@
 """What rounds of work will take, from timing a few of their rows."""
 
 import math
-import resource
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.store import Round
 
 _SAMPLE_SECONDS = 0.3
+_COMPILING_SECONDS = 120  # a first call that is shorter may have been mostly compilation
 _TASK_OVERHEAD_SECONDS = 0.005
 _COPIES_OF_A_CHUNK = 4  # in a worker, as it is computed, padded and compressed
 
@@ -33,24 +35,35 @@ class _Unsaved(Checkpoint):
     def load(self) -> None:
         return None
 
-    def offer(self, state: object) -> None:
+    def offer(self, state: object, share: float = 0.0) -> None:
         pass
+
+
+def _cpu_seconds() -> float:
+    children = os.times()
+    return time.process_time() + children.children_user + children.children_system
 
 
 def _row_seconds(work: Round) -> float:
     def timed(rows: int) -> float:
-        start = time.process_time()
+        """CPU time, as a login node is busy; unless the simulator mostly waits."""
+        wall, cpu = time.perf_counter(), _cpu_seconds()
         work.compute(range(rows), _Unsaved())
-        return time.process_time() - start
+        wall, cpu = time.perf_counter() - wall, _cpu_seconds() - cpu
+        return cpu if cpu > 0.05 * wall else wall
 
     rows = min(work.grain or 1, work.chunk_rows)
-    timed(rows)  # compiles
-    while (seconds := timed(rows)) < _SAMPLE_SECONDS and rows < work.chunk_rows:
-        rows = min(4 * rows, work.chunk_rows)
+    if (seconds := timed(rows)) < _COMPILING_SECONDS:
+        while (seconds := timed(rows)) < _SAMPLE_SECONDS and rows < work.chunk_rows:
+            rows = min(4 * rows, work.chunk_rows)
     return seconds / rows
 
 
 def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

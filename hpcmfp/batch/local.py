@@ -27,6 +27,7 @@ class _Threads(OwnPool):
     in_process, latency = True, 0.0
 
     def close(self) -> None:
+        self.client.sync(self.cluster.workers[0].heartbeat)  # for the last of its CPU time
         self.count()
 
 

@@ -48,6 +48,8 @@ def _check_types(table: dict[str, Any]) -> None:
             raise InputError(f"{key} in the cluster profile must be a whole number, 1 or more, not {value!r}.")
         if key == "memory" and not re.search(r"\d\s*[kmgt]i?b?$", str(value), re.IGNORECASE):
             raise InputError(f'memory = {value} in the cluster profile needs a unit, as in "8GB".')
+        if key == "walltime" and slurm.seconds(value) is None and value.upper() not in ("UNLIMITED", "INFINITE"):
+            raise InputError(f'walltime = "{value}" is not a time that SLURM reads. Write it as "02:00:00" or "1-12".')
         if key in ("driver", "scheduler_options") and not isinstance(value, dict):
             raise InputError(f"{key} in the cluster profile must be a table, under [{key}].")
 
@@ -130,7 +132,7 @@ class Profile:
             "tls-key": "key.pem",
         }
         options = [f"--{option}={shlex.quote(str(self.keys / name))}" for option, name in files.items()]
-        prologue = list(self["job_script_prologue"] or [])
+        prologue = [*(self["job_script_prologue"] or []), "trap : TERM  # stay while the workers save their state"]
         if not (scratch := self["local_directory"]):  # Dask's default lies where other users could plant modules
             prologue += ["scratch=$(mktemp -d)", """trap 'rm -rf "$scratch"' EXIT"""]
             scratch = '"$scratch"'

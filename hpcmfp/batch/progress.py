@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 _LOG_EVERY_SECONDS = 30
 
@@ -27,22 +27,25 @@ def dashboard_notice(port: int, host: str | None, login: str | None) -> str:
 
 
 @contextmanager
-def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[], float | None]]:
-    """Yields the function to call as each chunk finishes, which returns the seconds left."""
+def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[int, float | None], None]]:
+    """Yields the function to call with the chunks done and the seconds left."""
     console = Console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn(), TextColumn("left")
-    with Progress(
-        TextColumn(label), *columns, console=console, speed_estimate_period=3600, refresh_per_second=2
-    ) as bar:
-        task, logged_at = bar.add_task(label, completed=done, total=total), time.monotonic()
+    columns = (
+        TextColumn(label),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    with Progress(*columns, console=console, refresh_per_second=2) as bar:
+        task, logged_at = bar.add_task("", completed=done, total=total), time.monotonic()
 
-        def advance() -> float | None:
+        def show(done: int, seconds_left: float | None) -> None:
             nonlocal logged_at
-            bar.advance(task)
-            state = bar.tasks[0]
-            if not console.is_terminal and state.time_remaining and time.monotonic() - logged_at > _LOG_EVERY_SECONDS:
-                say(f"{label}: {state.completed:.0f}/{total} chunks, {timedelta(seconds=state.time_remaining)} left")
+            left = f"{timedelta(seconds=round(seconds_left))} left" if seconds_left and done < total else ""
+            bar.update(task, completed=done, description=left)
+            if not console.is_terminal and left and time.monotonic() - logged_at > _LOG_EVERY_SECONDS:
+                say(f"{label}: {done}/{total} chunks, {left}")
                 logged_at = time.monotonic()
-            return state.time_remaining
 
-        yield advance
+        yield show

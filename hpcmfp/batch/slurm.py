@@ -91,6 +91,16 @@ def live_jobs(store: Path, role: str | None = None) -> list[Job]:
     return [job for job in jobs(store) if not job.ended and role in (None, job.role)]
 
 
+def time_limit(queue: str | None) -> float | None:
+    """Of the named partitions, the longest; or the default one's."""
+    limits = [
+        seconds(limit)
+        for name, limit in (line.split("|") for line in call("sinfo", "--all", "-h", "-o", "%P|%l").splitlines())
+        if (name.rstrip("*") in queue.split(",") if queue else name.endswith("*"))
+    ]
+    return max(filter(None, limits)) if limits and all(limits) else None
+
+
 def submit(script: str, *options: str) -> str:
     answer = call("sbatch", "--parsable", *options, script=script)
     if not (match := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE)):  # sites may print notices round it

@@ -73,7 +73,7 @@ def status(store: Store) -> dict[str, Any]:
         "seconds_left": last.seconds_left if running else None,
         "workers": last.workers if running else 0,
         "dashboard": port and dashboard_notice(port, last.host if last.logs or last.host != here else None, here),
-        "jobs": [job._asdict() for job in live],
+        "jobs": [job._asdict() | {"hopeless": job.hopeless} for job in live],
         "failures": failures[-_FAILURES_SHOWN:],
         "error": last.error if state == "failed" else None,
         "core_hours": held / 3600,

@@ -103,8 +103,8 @@ class Tasks:
             self._running[number] = future
             future.add_done_callback(self._finished.put)
 
-    def results(self, fetch: bool) -> Iterator[tuple[int, Any]]:
-        """Each item's number as its task ends, with its result if that is to be fetched."""
+    def results(self, fetch: bool) -> Iterator[dict[int, Any]]:
+        """As tasks end, and every second or so: the new results by item. They are None unless fetched."""
         self._submit(range(len(self._items)))
         tend_at, untouched = 0.0, self._saved_state(None)
         while self._running:
@@ -117,6 +117,7 @@ class Tasks:
             try:
                 future = self._finished.get(timeout=_TEND_SECONDS)
             except Empty:
+                yield {}
                 continue
             number: int = future.key[1]  # type: ignore[index, assignment]
             if future.status == "cancelled":
@@ -132,7 +133,7 @@ class Tasks:
                 continue
             self._running.pop(number).release()
             self._journal.record.advanced = True
-            yield number, result
+            yield {number: result}
 
     def _judge(self, number: int, error: BaseException) -> None:
         """Raises unless the task deserves another try."""

@@ -30,6 +30,7 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     yield f"  wall time   {bound}{_duration(3600 * plan['hours'])} on {plan['cores']:,} cores, once they start"
     yield f"  memory      {_size(plan['memory_bytes'])} for {'each job' if plan['scripts'] else 'the workers'}"
     yield f"  store       {bound}{_size(plan['store_bytes'])} before compression, in {plan['files']:,} files"
+    yield "These count the model's runs, but not what is made of them, such as emulators and the result."
     if plan["at_most"]:
         yield "The study stops once it is precise enough, often well short of these bounds."
     if stored := plan["stored"]:
@@ -56,6 +57,8 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
         ]
         why = f" ({reason})" * (reason != "None")
         yield f"Jobs of the {role}: {count} {job_state.lower()}{why}: {' '.join(ids[:8])}{' ...' * (count > 8)}"
+    if any(job["hopeless"] for job in status["jobs"]):
+        yield "Such a job will never start. Run `hpcmfp cancel`, and change the cluster profile."
     if status["dashboard"]:
         yield status["dashboard"]
     if status["efficiency"] is not None:

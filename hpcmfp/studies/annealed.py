@@ -51,7 +51,11 @@ def _run(
 ) -> dict[str, np.ndarray]:
     """Rows of one round. Only a task of one long chain, or one vector of them, needs the checkpoint."""
     parts = np.split(keys[rows.start : rows.stop], len(rows) // annealer.chains_together)
-    resume = (checkpoint.load(), checkpoint.offer) if len(parts) == 1 else ()
+
+    def save(state: annealing.State) -> None:
+        checkpoint.offer(state, min(float(state["sweeps_done"]) / sweeps, 0.99))
+
+    resume = (checkpoint.load(), save) if len(parts) == 1 else ()
     results = [annealing.run_chains(annealer, part, schedule, sweeps, *resume) for part in parts]
     return {name: np.concatenate([result[name] for result in results]) for name in results[0] if results[0][name].size}
 

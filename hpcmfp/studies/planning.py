@@ -34,6 +34,14 @@ def _warnings(found: dict[str, Any], out: Path, profile: Profile | None) -> Iter
         yield "The queued jobs may not suffice. Raise `walltime` or `continuations`."
 
 
+def _beyond_partitions(profile: Profile) -> Iterator[str]:
+    """A dry run of sbatch lets these pass. A QOS may lift the limit, so they are not refused."""
+    job = {key: profile[key] for key in ("queue", "walltime")}
+    for queue, walltime in {(each["queue"], each["walltime"]) for each in (job, job | profile.raw.get("driver", {}))}:
+        if (limit := slurm.time_limit(queue)) and (slurm.seconds(str(walltime)) or 0) > limit:
+            yield f"walltime = {walltime} is over the partition's limit of {limit / 3600:g} h. Lower it."
+
+
 def plan(
     config: Path, out: Path | None, workers: int | None, cluster: Path | None, settings: Sequence[str] = ()
 ) -> dict[str, Any]:
@@ -42,10 +50,11 @@ def plan(
     store = Store.existing(out, study.identity) if out else None
     path = (out or Path(f"{config.stem}.zarr")).resolve()
     profile = Profile(load(cluster), path, study.holds_gil) if cluster else None
-    warnings = []
+    warnings: list[str] = []
     try:
         if profile:
             profile.try_out(submitting=True)
+            warnings += _beyond_partitions(profile)
     except NoSlurm:
         warnings.append("SLURM cannot be reached from this machine, so it has not checked the jobs.")
     job_cores = profile.cores if profile else workers or CPU_COUNT

@@ -3,6 +3,7 @@
 import math
 import os
 import socket
+import time
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from hpcmfp.studies import runner
 from hpcmfp.studies.config import load
 
 _SPARES = 2  # in elastic mode, where each driver tops them up
+_VERDICT_SECONDS = 3
 _MOST_FRUITLESS = 3  # driver jobs in a row
 
 
@@ -38,6 +40,27 @@ def _queue_spares(profile: Profile, ours: journal.Journal, count: int) -> None:
 
 def _spares(profile: Profile) -> int:
     return min(_SPARES, profile.continuations) if profile.elastic else profile.continuations
+
+
+def _submit_driver(profile: Profile) -> str:
+    """SLURM accepts some jobs that it will never start, and says so only once they are queued.
+
+    The user is still here to be told, so an empty worker job is queued for a moment too.
+    """
+    trial = [slurm.submit(f"#!/bin/sh\n{profile.worker_job().job_header}\n")] if profile.elastic else []
+    number, deadline = slurm.submit(profile.driver_script()), time.monotonic() + _VERDICT_SECONDS
+    while True:
+        jobs = [job for job in slurm.live_jobs(profile.store) if job.id in (number, *trial)]
+        if time.monotonic() > deadline or not any(job.state == "PENDING" and job.reason == "None" for job in jobs):
+            break
+        time.sleep(0.5)
+    hopeless = next((job for job in jobs if job.hopeless), None)
+    slurm.cancel(job for job in jobs if hopeless or job.id in trial)
+    if hopeless:
+        raise InputError(
+            f"SLURM would never start the {hopeless.role} job: {hopeless.reason}. Change the cluster profile."
+        )
+    return number
 
 
 def submit(config: Path, out: Path, cluster: Path, settings: Sequence[str] = ()) -> list[str]:
@@ -61,7 +84,7 @@ def submit(config: Path, out: Path, cluster: Path, settings: Sequence[str] = ())
         ours.record.logs = str(profile.logs)
         ours.save()
         slurm.cancel(slurm.live_jobs(store.path, slurm.WORKERS))  # of an earlier profile
-        ours.record.queued.append(slurm.submit(profile.driver_script()))
+        ours.record.queued.append(_submit_driver(profile))
         _queue_spares(profile, ours, _spares(profile))
         ours.record.ended = "submitted"
         store.forget_result()

@@ -3,17 +3,20 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hpcmfp import InputError, RunError
-from hpcmfp.batch import journal
-from hpcmfp.batch.checkpoint import Stopped
+from hpcmfp.batch import journal, pace
+from hpcmfp.batch.checkpoint import Checkpoint, Stopped
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.store import Output, Round, Store
@@ -63,9 +66,9 @@ def test_a_task_that_keeps_killing_its_worker_ends_the_run(monkeypatch):
     assert "has killed 2 workers" in succeed("status", "store")
 
 
-def fill(compute, rows=6):
+def fill(compute, rows=6, holds_gil=False):
     store = Store.existing(Path("store"), {}) or Store.create(Path("store"), {}, {})
-    with journal.claim(store.path) as ours, Engine(store, ours, lambda: local_pool(1, False, ours)) as engine:
+    with journal.claim(store.path) as ours, Engine(store, ours, lambda: local_pool(1, holds_gil, ours)) as engine:
         engine.fill("squares", [Round("", rows, 2, {"y": Output(("row",), (), "")}, compute)])
         engine.verify()
     return store.array("", "y")[:].tolist()
@@ -84,6 +87,33 @@ def test_passing_errors_and_any_number_of_stops_are_tried_again():
         return squares(rows)
 
     assert fill(compute) == [0, 1, 4, 9, 16, 25]
+
+
+def test_a_worker_that_is_warned_saves_a_long_task_for_the_next():
+    def compute(rows, checkpoint):
+        if saved := checkpoint.load():
+            return saved
+        os.kill(os.getpid(), signal.SIGTERM)
+        while True:
+            checkpoint.offer({"y": np.array([4.0, 2.0])})
+            time.sleep(0.01)
+
+    assert fill(compute, rows=2, holds_gil=True) == [4, 2]
+
+
+def test_the_time_left_follows_the_slowest_long_task(tmp_path, monkeypatch):
+    now, files = [0.0], [tmp_path / f"{name}.npz" for name in "ab"]
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("hpcmfp.batch.checkpoint.INTERVAL_SECONDS", 0)
+    stage = pace.Pace(2, files)
+    now[0] = 5000.0
+    assert stage.seconds_left(has_workers=False) is None
+    for seconds in 100, 200:
+        now[0] = 5000.0 + seconds
+        for file, length in zip(files, (400, 1000), strict=True):
+            Checkpoint(file, lambda: False).offer({}, seconds / length)
+        left = stage.seconds_left(has_workers=True)
+    assert left == pytest.approx(800)
 
 
 def test_a_task_that_keeps_failing_ends_the_run_with_its_error():

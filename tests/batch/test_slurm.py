@@ -183,6 +183,17 @@ def test_a_driver_that_cannot_start_shows_in_the_status():
     assert "no such module" in succeed("status", "store")
 
 
+def test_a_job_that_slurm_accepts_but_would_never_start_is_noticed():
+    write_study()
+    Path("profile.toml").write_text(PROFILE + 'queue = "short"\n[driver]\nqueue = "main"')
+    subprocess.run(["scontrol", "create", "PartitionName=short", "Nodes=ALL", "MaxTime=6"], check=True)
+    assert "over the partition's limit of 0.1 h" in succeed("plan", *RUN[1:])
+    assert "never start the workers job: PartitionTimeLimit" in refusal(*SUBMIT)
+    wait_for_an_empty_queue()
+    outcome = hpcmfp(*RUN)
+    assert outcome.code == 1 and "cannot start: SLURM says PartitionTimeLimit" in outcome.err
+
+
 def test_plan_prints_scripts_that_honour_jobqueue_yaml():
     write_study()
     Path("profile.toml").write_text('kind = "slurm"\njobs = 2\nmemory = "10MB"')

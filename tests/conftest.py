@@ -1,3 +1,5 @@
+import os
+import re
 import shutil
 
 import pytest
@@ -9,6 +11,28 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+SLURM_COMMANDS = "sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sinfo", "sacct"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def slurm_stand_ins(tmp_path_factory):
+    """Keeps every test, and every process that one starts, from any SLURM but the tests' own.
+
+    The commands are replaced by ones that fail. One that is called by its full path gets an empty config, since with
+    none it would ask DNS for a controller. Yields the folder of stand-ins, for a private SLURM to take off the PATH.
+    """
+    folder = tmp_path_factory.mktemp("no-slurm")
+    (folder / "slurm.conf").touch()
+    for name in SLURM_COMMANDS:
+        (folder / name).write_text('#!/bin/sh\necho "Unable to contact SLURM: this test started none" >&2\nexit 1\n')
+        (folder / name).chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in filter(re.compile("(LOCAL_)?SLURM|SBATCH_|SRUN_|SALLOC_|SQUEUE_|SCANCEL_").match, list(os.environ)):
+            patch.delenv(name)
+        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        yield folder
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ from hpcmfp.errors import RunError
 LOOPBACK = "127.0.0.1"
 # Each death of a worker comes back to the engine, which knows better whether a task was to blame.
 SCHEDULER_OPTIONS = {"dashboard_address": f"{LOOPBACK}:8787", "allowed_failures": 0}
+# By default Dask samples every thread's stack 100 times a second, holding the GIL, and wakes its loop 50 times.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 # Pages that only show. Dask's API and proxy are left out, whatever the user's own settings.
 _PAGES = "scheduler.info", "scheduler.json", "health", "statics"
@@ -55,7 +57,7 @@ class _Manners(WorkerPlugin):
 class Pool:
     """Workers behind a client. As it stands this suits a user's own, which is theirs to look after."""
 
-    in_process, has_workers = False, True
+    in_process, threads = False, 1
     latency = 60.0  # the seconds that a worker's file may take to show here, as on NFS
 
     def __init__(self, client: Client) -> None:
@@ -88,13 +90,13 @@ class OwnPool(Pool):
         """Look at the workers, and add to the record of core time."""
 
         async def look() -> list[Member]:
+            self.threads = self.cluster.scheduler.total_nthreads
             return [
                 Member(str(state.name), state.address, bool(state.processing), state.metrics.get("cpu_seconds", 0.0))
                 for state in self.cluster.scheduler.workers.values()
             ]
 
         self.members, now = self.client.sync(look), time.monotonic()
-        self.has_workers = bool(self.members)
         self._cpu_seconds |= {member.address: member.cpu_seconds for member in self.members}
         self.record.workers, self.record.cpu_seconds = len(self.members), sum(self._cpu_seconds.values())
         self.record.core_seconds += self._held_cores * (now - self._counted_at)
@@ -112,7 +114,7 @@ def connect(start: Callable[[], Any]) -> Iterator[Client]:
             "temporary-directory": scratch,  # it joins the import path, so it must be private
             "distributed.scheduler.http.routes": [f"distributed.http.{page}" for page in _PAGES],
         }
-        with dask.config.set(settings):
+        with dask.config.set(settings | QUIET):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is shown
                 cluster = start()

@@ -131,7 +131,7 @@ class Engine:
                     results[number] = result
                     pace.finish(number)
                 done += len(finished)
-                record.seconds_left = pace.seconds_left(self.pool.has_workers)
+                record.seconds_left = pace.seconds_left(self.pool.threads)
                 show(done, record.seconds_left)
         return results
 

@@ -109,8 +109,11 @@ class Fleet(OwnPool):
             job = queue.get(number)
             if job is None or job.ended:
                 self._bury(number, job.state if job else "GONE", bool(job and job.failed))
+            elif job.held:
+                self._bury(number, "HELD", True)
+                self._give_back(job)
             elif job.hopeless:
-                raise RunError(f"Job {number} cannot start: SLURM says {job.reason}. Change the cluster profile.")
+                raise RunError(f"Job {number} cannot start: SLURM says {job.reason}. {slurm.LIMITS_ADVICE}")
             elif job.state != "RUNNING":
                 watched.present_at = watched.busy_at = now
                 watched.progress = self._progress if job.state == "PENDING" else watched.progress
@@ -156,7 +159,7 @@ class Fleet(OwnPool):
                 self._jobs[slurm.submit(self._script)] = _Watched(self._progress)
             except RunError as error:
                 self.journal.note_failure("A job could not be submitted", str(error))
-                self._setback(f"A job could not be submitted: {error}")
+                self._setback(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
                 self._strikes -= bool(self._jobs)  # a site's limit on jobs: those that it took will do
 
     def close(self, handing_over: bool) -> None:

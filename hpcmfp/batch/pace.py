@@ -36,12 +36,16 @@ class Pace:
             if share > first:
                 self._slowest = max(self._slowest, (1 - share) * (self._worked - since) / (share - first))
 
-    def seconds_left(self, has_workers: bool) -> float | None:
+    def seconds_left(self, threads: int) -> float | None:
         """Time spent waiting for workers is no guide, and is left out."""
         now = time.monotonic()
-        self._worked, self._ticked_at = self._worked + has_workers * (now - self._ticked_at), now
+        self._worked, self._ticked_at = self._worked + bool(threads) * (now - self._ticked_at), now
         if now - self._read_at >= _READ_EVERY_SECONDS:
             self._read_at = now
             self._follow_long_tasks()
         left = len(self._left) - sum(self._shares.values())
-        return max(left * self._worked / (self._work - left), self._slowest) if left < self._work else None
+        # The first few to end say nothing of the pace, as the others that began with them are nearly done too.
+        too_early = not self._shares and self._work - left < min(threads, self._work) / 2
+        if too_early or left >= self._work:
+            return None
+        return max(left * self._worked / (self._work - left), self._slowest)

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+from dask.utils import parse_bytes
 
 from hpcmfp.batch import slurm
+from hpcmfp.batch.clusters import QUIET
 from hpcmfp.errors import InputError, RunError, refuse_unknown
 
 _interrupt_handler = signal.getsignal(signal.SIGINT)
 from dask_jobqueue.core import Job  # noqa: E402
-from dask_jobqueue.slurm import SLURMJob  # noqa: E402
+from dask_jobqueue.slurm import SLURMJob, slurm_format_bytes_ceil  # noqa: E402
 
 if threading.current_thread() is threading.main_thread():
     signal.signal(signal.SIGINT, _interrupt_handler)  # importing dask_jobqueue replaces it
@@ -46,7 +48,7 @@ def _check_types(table: dict[str, Any]) -> None:
             raise InputError(f"{key} in the cluster profile must be one line of text in quotes, not {value}.")
         if key in ("jobs", "cores", "processes", "job_cpu") and (type(value) is not int or value < 1):
             raise InputError(f"{key} in the cluster profile must be a whole number, 1 or more, not {value!r}.")
-        if key == "memory" and not re.search(r"\d\s*[kmgt]i?b?$", str(value), re.IGNORECASE):
+        if key == "memory" and not re.fullmatch(r"\d*\.?\d+\s*[kmgt]i?b?", str(value), re.IGNORECASE):
             raise InputError(f'memory = {value} in the cluster profile needs a unit, as in "8GB".')
         if key == "walltime" and slurm.seconds(value) is None and value.upper() not in ("UNLIMITED", "INFINITE"):
             raise InputError(f'walltime = "{value}" is not a time that SLURM reads. Write it as "02:00:00" or "1-12".')
@@ -133,6 +135,7 @@ class Profile:
         }
         options = [f"--{option}={shlex.quote(str(self.keys / name))}" for option, name in files.items()]
         prologue = [*(self["job_script_prologue"] or []), "trap : TERM  # stay while the workers save their state"]
+        prologue += [f"export DASK_{key.upper().replace('.', '__')}={value}" for key, value in QUIET.items()]
         if not (scratch := self["local_directory"]):  # Dask's default lies where other users could plant modules
             prologue += ["scratch=$(mktemp -d)", """trap 'rm -rf "$scratch"' EXIT"""]
             scratch = '"$scratch"'
@@ -156,7 +159,9 @@ class Profile:
         """Of one small job in elastic mode, and otherwise of the whole allocation."""
         if self.elastic:
             own = {"cores": 1, "memory": "4GB"} | self.raw.get("driver", {})
-            job = self._job(slurm.DRIVER, [], processes=1, job_cpu=own["cores"], job_mem=None, **own)
+            own |= {"job_cpu": own["cores"], "job_mem": slurm_format_bytes_ceil(parse_bytes(own["memory"]))}
+            # After a node's fault SLURM may requeue a job and hold it, which would block those behind it.
+            job = self._job(slurm.DRIVER, ["--no-requeue"], processes=1, **own)
         else:
             skipped = [*(self["job_directives_skip"] or []), "#SBATCH -n 1"]
             nodes = [f"--nodes={self.jobs}", "--ntasks-per-node=1"]
@@ -181,5 +186,5 @@ class Profile:
             except RunError as error:
                 if re.search("configuration source|Unable to contact", str(error)):
                     raise NoSlurm(f"SLURM cannot be reached from here: {error}") from error
-                inside = ' If jobs may not submit jobs, set mode = "allocation".' * ("SLURM_JOB_ID" in os.environ)
-                raise InputError(f"SLURM refuses the cluster profile's {role} job: {error}{inside}") from error
+                refusal = f"SLURM refuses the cluster profile's {role} job: {error}{slurm.advice_inside_a_job()}"
+                raise InputError(refusal) from error

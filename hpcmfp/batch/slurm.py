@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hpcmfp.errors import RunError
 
 DRIVER, WORKERS = "driver", "workers"
+LIMITS_ADVICE = "Check `walltime`, `cores`, `memory` and `queue` in the cluster profile against the site's limits."
 
 _TIMEOUT_SECONDS = 120
 _TAIL_LINES, _TAIL_BYTES = 15, 4000
@@ -21,7 +22,7 @@ _ENDED = *_FAILED, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"
 # Reasons for which a pending job will wait for ever.
 _HOPELESS = re.compile(
     r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|NeverSatisfied|NotAllowed|Max\w*PerJob|"
-    r"Max\w*PerNode|QOSMin|requeued.held"
+    r"Max\w*PerNode|QOSMin|requeued.*held"
 )
 
 
@@ -45,6 +46,15 @@ class Job(NamedTuple):
     @property
     def hopeless(self) -> bool:
         return self.state == "PENDING" and bool(_HOPELESS.search(self.reason))
+
+    @property
+    def held(self) -> bool:
+        """By SLURM after a failed launch, which is a node's fault."""
+        return self.hopeless and "held" in self.reason
+
+
+def advice_inside_a_job() -> str:
+    return ' If jobs may not submit jobs, set mode = "allocation".' * ("SLURM_JOB_ID" in os.environ)
 
 
 def call(*command: str, script: str = "") -> str:

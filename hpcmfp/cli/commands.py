@@ -23,7 +23,7 @@ def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> 
 
     result = runner.run(config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings)
     terminal.print_sections([contents.summary(Store(out), result)])
-    print(f"More: hpcmfp report {out}", file=sys.stderr)
+    print(f"More: hpcmfp report {shlex.quote(str(out))}", file=sys.stderr)
 
 
 def run(arguments: Namespace) -> None:

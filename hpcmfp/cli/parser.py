@@ -34,7 +34,7 @@ def build_parser() -> ArgumentParser:
     def command(name: str, purpose: str) -> ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose)
 
-    run = command("run", "run a study, or the rest of one, and rank its models")
+    run = command("run", "run a study, or the rest of one, and show its result")
     run.add_argument("config", type=Path, help="the study's TOML file")
     run.add_argument("--out", type=Path, required=True, metavar="STORE", help="the Zarr store to make or resume")
     _add_cluster(run)

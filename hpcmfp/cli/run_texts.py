@@ -1,6 +1,6 @@
 """What `plan` and `status` print."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from textwrap import indent
 from typing import Any
@@ -45,20 +45,17 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
     state = status["state"]
     yield f"{status['done']:,} of {status['total']:,} chunks done: {state}"
     if state == "running":
-        left = "" if status["seconds_left"] is None else f", about {_duration(status['seconds_left'])} left"
-        yield f"Stage: {status['stage'] or 'starting'}{left}"
+        left = "" if status["seconds_left"] is None else f", about {_duration(status['seconds_left'])} left of it"
+        yield f"Stage: {status['stage'] or 'starting'}{left}. Any later stage will add chunks."
         yield f"Driver: on {status['host']}, with {status['workers']} worker process{'es' * (status['workers'] != 1)}"
-    groups = Counter((job["role"], job["state"], job["reason"]) for job in status["jobs"])
-    for (role, job_state, reason), count in groups.items():
-        ids = [
-            job["id"]
-            for job in status["jobs"]
-            if (job["role"], job["state"], job["reason"]) == (role, job_state, reason)
-        ]
-        why = f" ({reason})" * (reason != "None")
+    groups = defaultdict(list)
+    for job in status["jobs"]:
+        groups[job["role"], job["state"], job["reason"]].append(job["id"])
+    for (role, job_state, reason), ids in groups.items():
+        count, why = len(ids), f" ({reason})" * (reason != "None")
         yield f"Jobs of the {role}: {count} {job_state.lower()}{why}: {' '.join(ids[:8])}{' ...' * (count > 8)}"
     if any(job["hopeless"] for job in status["jobs"]):
-        yield "Such a job will never start. Run `hpcmfp cancel`, and change the cluster profile."
+        yield "Such a job will never start. Run `hpcmfp cancel`, check the cluster profile, and submit again."
     if status["dashboard"]:
         yield status["dashboard"]
     if status["efficiency"] is not None:

@@ -57,9 +57,7 @@ def _submit_driver(profile: Profile) -> str:
     hopeless = next((job for job in jobs if job.hopeless), None)
     slurm.cancel(job for job in jobs if hopeless or job.id in trial)
     if hopeless:
-        raise InputError(
-            f"SLURM would never start the {hopeless.role} job: {hopeless.reason}. Change the cluster profile."
-        )
+        raise InputError(f"SLURM would never start the {hopeless.role} job: {hopeless.reason}. {slurm.LIMITS_ADVICE}")
     return number
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import xarray
 
-from scripts.benchmarks.processes import result_of
+import hpcmfp
 
 # Annealed, so that a kill can also meet a checkpoint, a new round or the reduction. Its workers are processes.
 _STUDY = """
@@ -51,6 +51,15 @@ def _workers(driver: psutil.Popen) -> list[psutil.Process]:
     return []
 
 
+def assert_identical(store: Path | str, other: Path | str) -> None:
+    """In the result, and in every array of every group."""
+    assert hpcmfp.load(store) == hpcmfp.load(other)
+    found, expected = (xarray.open_groups(path, engine="zarr") for path in (store, other))
+    assert found.keys() == expected.keys()
+    for group in found:
+        xarray.testing.assert_equal(found[group], expected[group])
+
+
 def survive_kills(folder: Path, kills: int, seed: int) -> Counter[str]:
     (folder / "study.toml").write_text(_STUDY)
     (folder / "models.py").write_text(_MODEL)
@@ -73,9 +82,7 @@ def survive_kills(folder: Path, kills: int, seed: int) -> Counter[str]:
                 made["driver"] += 1
                 driver = _start(folder, "store")
         assert driver.wait(600) == 0, (folder / "log").read_text()
-        assert result_of(folder / "store") == result_of(folder / "undisturbed")
-        found, expected = (xarray.open_groups(folder / name, engine="zarr") for name in ("store", "undisturbed"))
-        assert found.keys() == expected.keys() and all(found[group].equals(expected[group]) for group in found)
+        assert_identical(folder / "store", folder / "undisturbed")
         shutil.rmtree(folder / "store")
         print(f"identical after {made.total()} kills", flush=True)
     return made

@@ -87,17 +87,28 @@ def test_the_dashboard_shows_the_studys_tasks(browser, monkeypatch):
         assert run.wait(120) == 0
 
 
-def test_a_users_own_client_is_used_and_left_open():
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_users_own_client_is_used_and_left_open(processes, monkeypatch):
     write_gated_study(hold=False)
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=1, processes=False, protocol="tcp://", **addresses) as cluster,
+        LocalCluster(n_workers=1, processes=processes, protocol="tcp://", **addresses) as cluster,
         Client(cluster) as client,
     ):
-        plugins = set(cluster.workers[0].plugins)
-        hpcmfp.run("study.toml", "store", client=client)
-        assert cluster.workers[0].state.executed_count > CHUNKS
-        assert set(cluster.workers[0].plugins) == plugins and client.submit(abs, -1).result() == 1
+
+        def seen():
+            [found] = client.run(
+                lambda dask_worker: (set(dask_worker.plugins), dask_worker.state.executed_count)
+            ).values()
+            return found
+
+        plugins, _ = seen()
+        Path("elsewhere").mkdir()
+        with monkeypatch.context() as patch:
+            patch.chdir("elsewhere")  # the workers' folder need not be ours
+            result = hpcmfp.run("../study.toml", "../store", client=client)
+        assert result == hpcmfp.load("store") and seen()[0] == plugins and seen()[1] > CHUNKS
+        assert client.submit(abs, -1).result() == 1
         with pytest.raises(hpcmfp.InputError, match="just one"):
             hpcmfp.run("study.toml", "store", client=client, workers=2)
     assert_undisturbed()

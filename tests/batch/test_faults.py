@@ -107,13 +107,24 @@ def test_the_time_left_follows_the_slowest_long_task(tmp_path, monkeypatch):
     monkeypatch.setattr("hpcmfp.batch.checkpoint.INTERVAL_SECONDS", 0)
     stage = pace.Pace(2, files)
     now[0] = 5000.0
-    assert stage.seconds_left(has_workers=False) is None
+    assert stage.seconds_left(threads=0) is None
     for seconds in 100, 200:
         now[0] = 5000.0 + seconds
         for file, length in zip(files, (400, 1000), strict=True):
             Checkpoint(file, lambda: False).offer({}, seconds / length)
-        left = stage.seconds_left(has_workers=True)
+        left = stage.seconds_left(threads=2)
     assert left == pytest.approx(800)
+
+
+def test_the_first_of_many_tasks_to_end_gives_no_time_left(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    stage, now[0] = pace.Pace(300), 10.0
+    stage.finish(0)
+    assert stage.seconds_left(threads=100) is None
+    for number in range(1, 100):
+        stage.finish(number)
+    assert stage.seconds_left(threads=100) == pytest.approx(20)
 
 
 def test_a_task_that_keeps_failing_ends_the_run_with_its_error():

@@ -1,6 +1,8 @@
 """What can be checked of profiles and job scripts without SLURM."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -14,7 +16,7 @@ from hpcmfp import InputError
 from hpcmfp.batch import slurm
 from hpcmfp.batch.profile import Profile
 from hpcmfp.batch.store import Round
-from tests.support import ROOT
+from tests.support import ROOT, as_json, refusal, write_study
 
 RAW = {"kind": "slurm", "jobs": 2, "cores": 4, "memory": "1GB"}
 
@@ -42,6 +44,7 @@ def test_paths_reach_the_commands_as_they_are(parts):
         ({"walltime": "2h"}, "02:00:00"),
         ({"walltime": 120}, "in quotes"),
         ({"memory": 8}, "needs a unit"),
+        ({"driver": {"memory": "about 8GB"}}, "needs a unit"),
         ({"cores": 0}, "whole number"),
         ({"processes": 3}, "must divide"),
         ({"job_script_prologue": "module load x"}, "list of texts"),
@@ -59,6 +62,15 @@ def test_a_bad_profile_names_its_fault(change, message):
 def test_the_shipped_profiles_make_scripts(name):
     profile = Profile(tomllib.loads((ROOT / f"configs/{name}.toml").read_text()), Path("store").resolve())
     assert ("--nodes=4" in profile.driver_script()) != profile.elastic
+
+
+def test_a_test_that_starts_no_slurm_meets_none(slurm_stand_ins):
+    assert Path(shutil.which("sbatch")).parent == slurm_stand_ins and not Path(os.environ["SLURM_CONF"]).read_text()
+    write_study()
+    study = "study.toml", "--out", "store", "--cluster", ROOT / "configs/slurm.toml"
+    plan = as_json("plan", *study)
+    assert "SLURM cannot be reached" in plan["warnings"][0] and "--cpus-per-task=16" in plan["scripts"]["workers"]
+    assert "this test started none" in refusal("submit", *study) and not Path("store").exists()
 
 
 def test_times_are_read_as_sbatch_documents_them():

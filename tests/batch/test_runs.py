@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import xarray
@@ -38,6 +39,8 @@ def test_the_store_holds_each_members_value_and_their_mean():
     assert (store.attrs["hpcmfp_format"], store.attrs["hpcmfp_version"]) == (1, hpcmfp.__version__)
     assert store.attrs["config"]["model"]["pore_size_index"] == 5.57
     assert len(store.attrs["identity"]["sha256"]["movie"]) == 64
+    succeed("report", "store", "--no-html", "--tables", "tables")
+    assert f"numpy {np.__version__}, numba {numba.__version__}" in Path("tables/provenance.csv").read_text()
 
 
 def test_results_depend_on_neither_workers_nor_chunk_size():

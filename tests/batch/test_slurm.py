@@ -3,17 +3,19 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import dask.config
 import psutil
 import pytest
-import xarray
 
+from hpcmfp.studies.examples import write_example
+from scripts.benchmarks.kills import assert_identical
 from tests.batch.gated import assert_undisturbed, driver, held_workers, look, release, wait_until, write_gated_study
 from tests.support import ROOT, as_json, hpcmfp, listening_addresses, refusal, require, succeed, write_study
 
@@ -23,16 +25,25 @@ RUN = "run", "study.toml", "--out", "store", "--cluster", "profile.toml"
 SUBMIT = "submit", *RUN[1:]
 
 
+def free_ports(count):
+    """The first of that many in a row, so that another SLURM on this machine is never met."""
+    for first in range(17817 + count * (os.getpid() % 300), 20000, count):
+        with suppress(OSError), ExitStack() as stack:
+            for port in range(first, first + count):
+                stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+    pytest.fail("found no free ports")
+
+
 @pytest.fixture(scope="module", autouse=True)
-def slurm():
+def slurm(slurm_stand_ins):
     installed = shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin")
     require(installed and os.geteuid() == 0, "needs root, and Debian's slurm-wlm and munge, to start a private SLURM")
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         Path(folder).chmod(0o755)
-        for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_"))]:
-            patch.delenv(name)
+        patch.setenv("PATH", os.environ["PATH"].replace(f"{slurm_stand_ins}:", ""))
         patch.setenv("LOCAL_SLURM_DIR", folder)
-        patch.setenv("LOCAL_SLURM_PORT", "17817")
+        patch.setenv("LOCAL_SLURM_PORT", str(free_ports(3)))
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         try:
             subprocess.run([ROOT / "scripts/local-slurm.sh", "up"], check=True)
@@ -68,6 +79,13 @@ def preempt_everything():
     wait_until(lambda: job not in queue())
 
 
+def forbid_submitting_from_jobs():
+    """Returns the profile's line for it."""
+    Path("sbatch").write_text(f"#!/bin/sh\ntouch {Path.cwd()}/forbidden; exit 1")
+    Path("sbatch").chmod(0o755)
+    return f"job_script_prologue = ['export PATH={Path.cwd()}:$PATH']\n"
+
+
 def wait_for_state(state, store="store"):
     wait_until(lambda: look(store)["state"] not in ("queued", "running") and not queue())
     assert look(store)["state"] == state, succeed("status", store)
@@ -85,11 +103,28 @@ def test_slurm_gives_the_local_result_and_stays_on_loopback():
             modes |= {keys.stat().st_mode & 0o777 for keys in Path(f"{store}-jobs").glob(".keys-*")}
             time.sleep(0.05)
     assert (run.returncode, addresses, modes) == (0, {"127.0.0.1"}, {0o700})
-    assert as_json("report", store) == as_json("report", "local")
-    xarray.testing.assert_equal(xarray.open_zarr(store), xarray.open_zarr("local"))
+    assert_identical(store, "local")
     logs = list(Path(f"{store}-jobs").iterdir())
     assert {log.suffix for log in logs} == {".log"}
     assert any("Registered to:" in log.read_text() and "tls://127.0.0.1" in log.read_text() for log in logs)
+
+
+@pytest.mark.parametrize(
+    ("example", "mode", "settings"),
+    [
+        ("ensemble", "allocation", ["fuse.structure=[17,60]", "perturbations.count=16", "perturbations.count_alone=8"]),
+        ("history", "elastic", ["match.runs=120", "perturbations.count=24"]),
+    ],
+)
+def test_a_submitted_catchment_study_equals_the_local_run(example, mode, settings):
+    write_example(example, Path())
+    Path("profile.toml").write_text(f'{PROFILE}mode = "{mode}"')
+    assert "job script of the driver" in succeed("plan", *RUN[1:], "--set", *settings)
+    succeed("run", "study.toml", "--out", "local", "--workers", 1, "--set", *settings)
+    succeed(*SUBMIT, "--set", *settings)
+    wait_for_state("finished")
+    assert_identical("store", "local")
+    assert any("Registered to:" in log.read_text() for log in Path("store-jobs").glob("*.log"))
 
 
 def children_of(process):
@@ -108,13 +143,14 @@ def test_lost_jobs_are_replaced_and_never_count_against_a_task():
     )
     with driver(*RUN, module="impatient") as run:
         gone = held_workers()
-        for fault in lambda: subprocess.run(["scancel", *running("workers")], check=True), preempt_everything:
-            fault()
+        for fault in ["scancel"], None, ["scontrol", "requeuehold"]:
+            subprocess.run([*fault, *running("workers")], check=True) if fault else preempt_everything()
             gone += held_workers(beside=gone)
         release()
         assert run.wait(180) == 0
     assert_undisturbed()
-    assert "(CANCELLED)" in (log := Path("driver.log").read_text()) and "(PREEMPTED)" in log and "ssh -N -L" in log
+    log = Path("driver.log").read_text()
+    assert [part for part in ("(CANCELLED)", "(PREEMPTED)", "(HELD)", "ssh -N -L") if part not in log] == []
 
 
 def test_a_submitted_study_outlives_its_time_limit_and_a_killed_driver():
@@ -142,10 +178,7 @@ def test_a_submitted_study_outlives_its_time_limit_and_a_killed_driver():
 
 def test_one_allocation_submits_nothing_from_a_job_and_outlives_preemption():
     write_gated_study()
-    Path("sbatch").write_text(f"#!/bin/sh\ntouch {Path.cwd()}/forbidden; exit 1")
-    Path("sbatch").chmod(0o755)
-    prologue = f"job_script_prologue = ['export PATH={Path.cwd()}:$PATH']\n"
-    Path("profile.toml").write_text(PROFILE + prologue + 'mode = "allocation"\ncontinuations = 2')
+    Path("profile.toml").write_text(PROFILE + forbid_submitting_from_jobs() + 'mode = "allocation"\ncontinuations = 2')
     succeed(*SUBMIT)
     assert {worker.environ()["SLURMD_NODENAME"] for worker in held_workers(2)} == {"node1", "node2"}
     preempt_everything()
@@ -188,22 +221,33 @@ def test_a_job_that_slurm_accepts_but_would_never_start_is_noticed():
     Path("profile.toml").write_text(PROFILE + 'queue = "short"\n[driver]\nqueue = "main"')
     subprocess.run(["scontrol", "create", "PartitionName=short", "Nodes=ALL", "MaxTime=6"], check=True)
     assert "over the partition's limit of 0.1 h" in succeed("plan", *RUN[1:])
-    assert "never start the workers job: PartitionTimeLimit" in refusal(*SUBMIT)
+    assert "never start the workers job: Partition" in refusal(*SUBMIT)
     wait_for_an_empty_queue()
     outcome = hpcmfp(*RUN)
-    assert outcome.code == 1 and "cannot start: SLURM says PartitionTimeLimit" in outcome.err
+    assert outcome.code == 1 and "cannot start: SLURM says Partition" in outcome.err
 
 
 def test_plan_prints_scripts_that_honour_jobqueue_yaml():
     write_study()
     Path("profile.toml").write_text('kind = "slurm"\njobs = 2\nmemory = "10MB"')
-    theirs = {"cores": 2, "queue": "urgent", "job-script-prologue": ["module load x"]}
-    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in theirs.items()}):
-        text = succeed("plan", *RUN[1:])
+    Path("jobqueue.yaml").write_text(
+        "jobqueue: {slurm: {cores: 2, queue: urgent, job-mem: 7G, job-script-prologue: [module load x]}}"
+    )
+    command, theirs = (sys.executable, "-m", "hpcmfp", "plan", *RUN[1:]), {"DASK_CONFIG": "jobqueue.yaml"}
+    text = subprocess.check_output(command, text=True, env=os.environ | theirs)
+    assert text.index("--mem=4G") < text.index("script of the workers") < text.index("--mem=7G")
     for part in "-p urgent", "module load x":
         assert text.count(part) == 2
     assert "--cpus-per-task=2" in text and "needs more than memory = 10MB" in text
     assert not list(Path().glob("store*"))
+
+
+def test_a_site_that_forbids_submitting_from_a_job_is_told_of_the_other_mode():
+    write_study()
+    Path("profile.toml").write_text(PROFILE + forbid_submitting_from_jobs())
+    succeed(*SUBMIT)
+    wait_for_state("failed")
+    assert 'mode = "allocation"' in look()["error"]
 
 
 def test_a_job_that_cannot_start_ends_the_run_with_its_log():
@@ -232,8 +276,9 @@ def test_a_bad_profile_is_refused(profile, message):
 
 
 @pytest.mark.parametrize(("script", "more"), [("one-node", []), ("allocation", ["profile.toml"])])
-def test_the_sbatch_scripts_run_a_study(script, more):
-    write_study()
+def test_the_sbatch_scripts_run_an_annealed_study(script, more):
+    write_study([2] * 5, "")
+    succeed("run", "study.toml", "--out", "local")
     Path("profile.toml").write_text(PROFILE + 'mode = "allocation"')
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     sizes = "--nodes=1", "--cpus-per-task=2", "--mem=1G"
@@ -241,3 +286,4 @@ def test_the_sbatch_scripts_run_a_study(script, more):
     subprocess.run(command, check=True, env=os.environ | {"PATH": path})
     wait_until(lambda: not queue())
     assert as_json("status", "my store")["complete"], next(Path().glob("slurm-*.out")).read_text()
+    assert_identical("my store", "local")

@@ -40,6 +40,9 @@ class Annealer(Protocol):
     def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
         """A copy whose start and proposals may use an earlier round's moments of `posterior_values`."""
 
+    def guesses(self) -> list[Self]:
+        """Copies that start in modes which chains are slow to find by themselves."""
+
     def start(self, keys: np.ndarray, sweeps: int) -> tuple[State, np.ndarray]:
         """Draws at beta = 0, with their log weights: 0 for exact draws, and -inf if none could be made."""
 
@@ -72,6 +75,10 @@ class Outcome(NamedTuple):
         mean, square = self.moments[np.isfinite(self.log_weight)].mean(axis=0)
         return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
+    def best(self, count: int) -> "Outcome":
+        chains = np.argsort(-self.log_weight, kind="stable")[:count]
+        return Outcome(self.sweeps, *(values[chains] for values in self[1:]))
+
     def mean_trace(self) -> Trace:
         return mean_trace(Trace(self.trace[:, 0], self.trace[:, 1]), np.ones(len(self.trace)))
 
@@ -92,9 +99,9 @@ def next_sweeps(sweeps: int, uncertainty: float | None, tolerance: float) -> int
     return STAGES * round(sweeps * growth / STAGES)
 
 
-def first_schedule() -> np.ndarray:
-    """Beta at the ends of the stages."""
-    return np.linspace(0, 1, STAGES + 1) ** 3
+def first_schedule(guessed: bool = False) -> np.ndarray:
+    """Beta at the ends of the stages. Chains that start from the prior change most at first."""
+    return np.linspace(0, 1, STAGES + 1) ** (1 if guessed else 3)
 
 
 def _finite(gains: np.ndarray) -> np.ndarray:
@@ -166,11 +173,14 @@ def _error_bound(sd: float, chains: int) -> float:
     return float(np.quantile(np.abs(LogMeanExp.of(log_weights).value), _COVERAGE))
 
 
-def judge(latest: Outcome, earlier: Outcome | None, tolerance: float, log_constant: float) -> Estimate:
+def judge(
+    latest: Outcome, earlier: Outcome | None, tolerance: float, log_constant: float, mode_spread: float
+) -> Estimate:
     """The estimate of a round. Near equilibrium, log weights are normal and lie half their variance below the truth.
 
     That variance is taken as the largest of three: that between the chains; the sum of those of the stages; and that
     implied by how far the chains rose since the round before, which shows a lag that they all share.
+    `mode_spread` is added, for modes that the chains cannot reach from their start.
 
     Chains that end on an impossible step have annealed a more lenient model, whose evidence bounds this one's.
     """
@@ -188,5 +198,5 @@ def judge(latest: Outcome, earlier: Outcome | None, tolerance: float, log_consta
             value, None, False, size, lenient + UNCONVERGED_MARGIN * _error_bound(np.sqrt(variance), len(totals))
         )
     lost_chains = 2 * np.sqrt(1 / latest.alive - 1 / len(latest.log_weight))
-    uncertainty = float(_error_bound(np.sqrt(variance), latest.alive) + lost_chains)
+    uncertainty = float(_error_bound(np.sqrt(variance), latest.alive) + lost_chains + mode_spread)
     return Estimate(value, uncertainty, uncertainty <= tolerance, size)

@@ -33,6 +33,9 @@ class MarkovAnnealer:
         guided._smallest_steps = np.clip(sd / 4, 1e-9, 1)
         return guided
 
+    def guesses(self) -> list[Self]:
+        return []
+
     def _quantiles(self, scores: np.ndarray) -> np.ndarray:
         return np.clip(ndtr(scores), 1e-300, 1 - 2**-53)
 

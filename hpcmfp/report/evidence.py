@@ -42,10 +42,18 @@ def _verdict(result: dict[str, Any]) -> Iterator[str]:
             "Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly. "
             'Use the default, method = "annealed".'
         )
-    elif any(not model["converged"] and model["log_evidence"] is not None for model in result["models"]):
+    elif any(
+        not (model["converged"] or model.get("limited_by_modes")) and model["log_evidence"] is not None
+        for model in result["models"]
+    ):
         yield (
             f"Not converged: the budget ran out before the tolerance of {result['tolerance']:.2g} nats was met. "
             "Repeat the run with a larger estimator.budget to go on from here."
+        )
+    if labels := [model["label"] for model in result["models"] if model.get("limited_by_modes")]:
+        yield (
+            f"Not converged for {'; '.join(labels)}: very different fields explain the movie about equally well, and "
+            "chains cannot pass between them. The uncertainty allows for that, and a larger budget would not halve it."
         )
     labels_by_zero: dict[str, list[str]] = {}
     for model in result["models"]:

@@ -34,6 +34,12 @@ def a_round(annealer, chains, sweeps):
     return Outcome(sweeps, **{name: np.concatenate([result[name] for result in results]) for name in results[0]})
 
 
+def assert_agrees(annealer, brute):
+    annealed = LogMeanExp.of(a_round(annealer, 250, 480).log_weight[:, None])
+    sd = np.sqrt(sum(1 / sums.effective_sample_size[0] - 1 / sums.count for sums in (brute, annealed)))
+    assert abs(annealed.value[0] - brute.value[0]) < 4 * sd + 1e-9 < 0.8
+
+
 @pytest.mark.parametrize("fields", ["prior", "noisy", "fixed"])
 @pytest.mark.parametrize("settings", VARIANTS, ids=str)
 def test_annealing_agrees_with_brute_force(settings, fields):
@@ -44,9 +50,17 @@ def test_annealing_agrees_with_brute_force(settings, fields):
     if fields != "fixed":
         annealer = annealer.guided_by(*a_round(annealer, 4, 96).posterior())
         annealer.posterior_size = 0
-    annealed = LogMeanExp.of(a_round(annealer, 250, 480).log_weight[:, None])
-    sd = np.sqrt(sum(1 / sums.effective_sample_size[0] - 1 / sums.count for sums in (brute, annealed)))
-    assert abs(annealed.value[0] - brute.value[0]) < 4 * sd + 1e-9 < 0.8
+    assert_agrees(annealer, brute)
+
+
+@pytest.mark.parametrize("fields", ["prior", "noisy"])
+@pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
+def test_chains_that_start_from_a_guess_are_unbiased(settings, fields):
+    model = Model(c=5, alpha=0.85, **settings)
+    annealer = annealer_of(model, [1] * 9 + [3, 1, 2], fields, gaps=3)
+    guess = annealer.guesses()[-1]
+    guess.posterior_size = 0
+    assert_agrees(guess, LogMeanExp.of(Scorer(annealer.plan, [model], annealer.fields).log_likelihood(range(600_000))))
 
 
 def test_the_posterior_field_agrees_with_weighted_prior_draws():

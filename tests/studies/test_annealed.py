@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 import hpcmfp
 from tests.support import KNOWN_FIELD, as_json, refusal, succeed, write_study
@@ -130,3 +130,20 @@ def test_the_default_budget_always_affords_an_uncertainty(monkeypatch):
     monkeypatch.setattr("hpcmfp.studies.annealed._USUAL_BUDGET", 1)
     write_study(estimator="")
     assert all(model["uncertainty"] > 0 for model in result_of("store")["models"])
+
+
+def test_even_growth_is_annealed_from_guessed_ramps():
+    """With c = 100, the evidence is at least that of the fields which rise in the order of invasion."""
+    distance = np.hypot(*(np.indices((41, 41)) - 20.0)) + np.random.default_rng(0).random((41, 41)) / 4
+    arrival = distance.argsort(axis=None).argsort().reshape(distance.shape)
+    np.save("movie.npy", arrival <= np.arange(601)[:, None, None])
+    Path("study.toml").write_text(
+        'movie = {path = "movie.npy", source = [20, 20]}\nmodel = {c = 100, gravity = 0, reinvasion = false}'
+    )
+    (cut_short,) = result_of("store", "--set", "estimator.budget=4e6")["models"]
+    (found,) = result_of("store", "--set", "estimator.budget=1e8")["models"]
+    touched = ndimage.binary_dilation(arrival <= 599).sum() - 1
+    one_ramp = special.gammaln(touched - 600 + 1) - special.gammaln(touched + 1) + 600 * np.log(0.5 / touched) / 100
+    assert cut_short["mode_spread"] is None and cut_short["log_evidence"] < one_ramp < found["log_evidence"]
+    assert found["uncertainty"] > found["mode_spread"] > 0
+    assert [found] == result_of("at once", "--set", "estimator.budget=1e8")["models"]

@@ -15,6 +15,7 @@ from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.dead_ends import draw_past_dead_ends, has_dead_ends
 from hpcmfp.percolation.chain.orderings import Scratch, evaluate_all, rearrange, rearrangements
 from hpcmfp.percolation.chain.pressures import DEVIATE, PROPOSAL_ROWS, Prior, Room, move_places, move_pressures, propose
+from hpcmfp.percolation.chain.ramps import ramps
 from hpcmfp.percolation.chain.state import (
     BELOW,
     NONE,
@@ -39,7 +40,7 @@ MAX_FLAGS = 2**27
 
 _IMPOSSIBLE_COST = 30.0  # nats, for a step against c = inf or rule_probability = 1
 _REARRANGEMENTS_PER_STEP = 0.25
-_GUIDED_SHARE = 0.8
+_GUIDED_SHARE, _GUESSED_SHARE = 0.8, 0.9
 _FULLY_VISITED_STEPS = 400  # a block that bears on more steps costs more to move, and is visited less often
 _TRACE_BEAM_WIDTH = 32
 
@@ -131,8 +132,23 @@ class PercolationAnnealer:
         self.sweep_work = float((pressures + orderings) * (1 + course.reinvasion) + 10)
 
     def guided_by(self, mean: np.ndarray, sd: np.ndarray) -> Self:
-        guided, prior = copy.copy(self), self._prior
-        mean, sd = mean[len(self.plan.blocks) :], np.maximum(sd[len(self.plan.blocks) :], 0.01)
+        return self._centred(mean[len(self.plan.blocks) :], sd[len(self.plan.blocks) :], _GUIDED_SHARE)
+
+    def guesses(self) -> list[Self]:
+        if self.fields.fixed:
+            return []
+        prior, blocks, guesses = self._prior, self.plan.blocks, []
+        scale, water, lowest = prior.scale[: len(blocks)], prior.water[: len(blocks)], -3.0 * prior.noisy
+        draws = self.fields.draw(self.model.medium, blocks, np.arange(LANES))[0] + water[:, None]
+        for levels, sizes in ramps(self.course, draws):
+            deviates = np.log(np.maximum((levels - water) / scale, np.exp(prior.spread * lowest))) / prior.spread
+            mean = np.where(sizes, deviates, np.maximum(deviates, lowest / 3) + 1)
+            guesses.append(self._centred(mean, np.where(sizes, np.maximum(sizes, 1) ** -0.5, 0.9), _GUESSED_SHARE))
+        return guesses
+
+    def _centred(self, mean: np.ndarray, sd: np.ndarray, share: float) -> Self:
+        """A copy that draws this share of its deviates with about these moments."""
+        guided, prior, sd = copy.copy(self), self._prior, np.maximum(sd, 0.01)
         if prior.noisy:
             centres, widths = mean, 1.1 * sd
             floor = prior.floor * np.exp(prior.spread * min((centres - 9 * widths).min() + 9, 0))
@@ -140,7 +156,7 @@ class PercolationAnnealer:
             centres = np.maximum(mean - 1.15 * sd, 0)
             widths, floor = np.maximum(mean - centres, 0.01), prior.floor
         guided._prior = prior._replace(
-            floor=floor, guided_share=_GUIDED_SHARE, centres=_whole_lanes(centres, 0), widths=_whole_lanes(widths)
+            floor=floor, guided_share=share, centres=_whole_lanes(centres, 0), widths=_whole_lanes(widths)
         )
         return guided
 

@@ -12,7 +12,7 @@ _BANERJEE = (
     "Banerjee, I., Walter, P., Guthke, A., Mumford, K. G. and Nowak, W. (2022). The method of forced probabilities: "
     "a computation trick for Bayesian model evidence. Computational Geosciences."
 )
-_NEAL = "Neal, R. M. (2001). Annealed importance sampling. Statistics and Computing."
+_NEAL = "Neal, R. M. (2001). Annealed importance sampling. Statistics and Computing, 11, 125-139."
 
 
 def _either(values: list[Any]) -> str:

@@ -26,6 +26,13 @@ def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> 
     print(f"More: hpcmfp report {shlex.quote(str(out))}", file=sys.stderr)
 
 
+def init(arguments: Namespace) -> None:
+    from hpcmfp.studies.examples import write_template
+
+    write_template(arguments.kind, arguments.out)
+    print(f"Wrote {arguments.out}. Edit it, then check it: hpcmfp plan {shlex.quote(str(arguments.out))}")
+
+
 def run(arguments: Namespace) -> None:
     _run(arguments.config, arguments.out, arguments, arguments.settings)
 

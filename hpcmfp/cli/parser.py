@@ -6,6 +6,7 @@ from pathlib import Path
 import hpcmfp
 
 EXAMPLES = "percolation", "coin", "reactions", "ensemble", "history"
+TEMPLATES = "evidence", "markov", "ensemble", "history_match", "simulator"
 
 
 def _add_settings(command: ArgumentParser, example: str) -> None:
@@ -33,6 +34,10 @@ def build_parser() -> ArgumentParser:
 
     def command(name: str, purpose: str) -> ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose)
+
+    init = command("init", "write a commented config to start from")
+    init.add_argument("kind", choices=TEMPLATES, help="history_match is for FUSE, and simulator matches your own model")
+    init.add_argument("--out", type=Path, default=Path("study.toml"), metavar="CONFIG", help="default: study.toml")
 
     run = command("run", "run a study, or the rest of one, and show its result")
     run.add_argument("config", type=Path, help="the study's TOML file")

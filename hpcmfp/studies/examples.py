@@ -1,4 +1,4 @@
-"""Copy a built-in study to a folder, where users can read and change it."""
+"""Copy a built-in study or config to where users can read and change it."""
 
 import shutil
 from pathlib import Path
@@ -6,6 +6,14 @@ from pathlib import Path
 from hpcmfp.errors import InputError
 
 _HOME = Path(__file__).parent.parent / "examples"
+
+
+def write_template(kind: str, path: Path) -> None:
+    try:
+        with path.open("xb") as config:
+            config.write((_HOME.parent / "templates" / f"{kind}.toml").read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
 
 def write_example(name: str, folder: Path) -> Path:

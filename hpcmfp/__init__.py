@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "run": "report.result",
     "load": "report.result",
+    "load_region": "studies.history.saved",
     "MarkovModel": "evidence.markov",
     "InputError": "errors",
     "RunError": "errors",

@@ -87,11 +87,11 @@ class Emulator:
         allowed = (np.ptp(points, axis=0) > 0) & (True if active is None else np.asarray(active, bool))
         if not allowed.any():
             raise InputError("active must mark, with True, at least one input that varies.")
+        if fast is not None and len(fast.prior.bounds) != len(box):
+            raise InputError("The fast emulator must have the same inputs.")
+        estimate = partial(estimate_prior, bounds=box) if fast is None else partial(estimate_linked_prior, fast=fast)
         with one_blas_thread():
-            if fast is not None:
-                return cls._validated(points, values, partial(estimate_linked_prior, fast=fast))
-            estimate = partial(estimate_prior, bounds=box, active=allowed, transforms=transforms)
-            return cls._validated(points, values, estimate)
+            return cls._validated(points, values, partial(estimate, active=allowed, transforms=transforms))
 
     @classmethod
     def _validated(cls, x: np.ndarray, y: np.ndarray, estimate: Callable[[np.ndarray, np.ndarray], Prior]) -> Self:

@@ -92,20 +92,23 @@ def estimate_prior(x: np.ndarray, y: np.ndarray, bounds: np.ndarray, active: np.
     return Prior(bounds, powers, lengths, total, nugget / total, centre, np.inf, warps, residual_warps)
 
 
-def estimate_linked_prior(x: np.ndarray, y: np.ndarray, fast: "Emulator") -> Prior:
+def estimate_linked_prior(
+    x: np.ndarray, y: np.ndarray, fast: "Emulator", active: np.ndarray, transforms: bool
+) -> Prior:
     """f(x) = alpha E[f_fast(x)] + g(x)' gamma + u(x), so that beta_j = alpha beta_j^fast + gamma_j, as in the talk.
 
     The terms and transforms are the fast emulator's, and its lengths are the best guess. alpha and the constant are
     vague. The other gamma_j have expectation zero and one variance.
     """
-    known, guide, varied = fast.prior, fast.cross_expectation(x), np.ptp(x, axis=0) > 0
+    known, guide = fast.prior, fast.cross_expectation(x)
     if np.ptp(y) == 0 or np.ptp(guide) == 0:
-        return estimate_prior(x, y, known.bounds, varied, True)
+        return estimate_prior(x, y, known.bounds, active, transforms)
     unit, standard = trend.to_unit(x, known.bounds), (y - y.mean()) / y.std()
     vague = np.column_stack([np.ones(len(y)), (guide - guide.mean()) / guide.std()])
     shrunk = trend.basis(trend.transform(unit, known.trend_warps), known.powers[1:])
-    likelihood = Likelihood(unit, standard, vague, shrunk, np.clip(known.lengths, 0.5, 10.0), known.residual_warps)
-    lengths, warps, variances = _residual(likelihood, varied, known.active)
+    usual = np.clip(known.lengths, 0.5, 10.0), known.residual_warps * transforms
+    likelihood = Likelihood(unit, standard, vague, shrunk, *usual, transforms)
+    lengths, warps, variances = _residual(likelihood, active, known.active)
     smooth, nugget, gamma = variances * y.var()
     # A few slow runs cannot show that the fast emulator errs less than it is known to.
     alpha = np.cov(guide, y)[0, 1] / guide.var(ddof=1)

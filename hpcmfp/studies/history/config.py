@@ -10,7 +10,7 @@ from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
 from hpcmfp.studies.config import AnyCase, AsList, Count, FilePath, Section, Seed
 from hpcmfp.studies.table_section import TableSettings
 
-MOST_RUNS, MOST_OUTPUTS, MOST_WAVES = 5000, 500, 100
+MOST_RUNS, MOST_OUTPUTS, MOST_WAVES = 5000, 200, 100
 
 
 def _check_sd(value: Any) -> float | str:

@@ -12,10 +12,10 @@ from hpcmfp.bayes_linear.implausibility import usual_nth
 from hpcmfp.errors import InputError, refuse_unknown
 from hpcmfp.studies.config import strict_json, validate
 from hpcmfp.studies.history.command import load_command
-from hpcmfp.studies.history.config import MOST_RUNS, HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
+from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
 from hpcmfp.studies.history.simulator import Simulator, load_function, read_finished
 
-_USUAL_WAVES, _USUAL_EXPERIMENTS = 3, 30
+_USUAL_WAVES, _USUAL_EXPERIMENTS, _USUAL_TABLE_RUNS = 3, 30, 2000
 _RESERVED = "perturbation", "magnitude", "folder"
 
 
@@ -60,7 +60,7 @@ def _own_simulator(config: OwnSimulatorConfig) -> Simulator:
     if section.path:
         x, y = read_finished(config)
         digest = hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()
-        return Simulator(*box, {"sha256": {"runs": digest}}, MOST_RUNS, finished=(x, y))
+        return Simulator(*box, {"sha256": {"runs": digest}}, _USUAL_TABLE_RUNS, finished=(x, y))
     kind, load = ("command", load_command) if section.function is None else ("function", load_function)
     needed = ["perturbation"] * bool(section.perturbations) + ["magnitude"] * bool(_magnitude(config))
     run, digest = load(kind, config, needed)

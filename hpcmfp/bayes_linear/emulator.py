@@ -19,7 +19,7 @@ FEWEST_RUNS, MOST_RUNS, MOST_INPUTS = 8, 10_000, 200
 MOST_WIDENING = 10.0  # an emulator that needs more is wrong in kind, and no factor can be trusted to repair it
 
 _HELD_OUT, _FOLDS = 100, 5
-_BLOCK_VALUES = 2**19
+_BLOCK_VALUES = 2**18
 
 # NumPy and SciPy each bring a pool of BLAS threads, and calls that alternate between them make the pools fight.
 one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")

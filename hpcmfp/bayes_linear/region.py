@@ -8,11 +8,11 @@ import numpy as np
 
 from hpcmfp.bayes_linear.implausibility import Cut
 
-SMALLEST_SHARE = 1e-12  # a cut that keeps less of the region before it is taken to leave nothing
-
+# A region is empty once the search is below this share, and its last few rungs have closed so little of the gap.
+_SMALL_SHARE, _LAST_RUNGS, _STALLED = 1e-9, 5, 0.02
 _FIRST_POINTS, _FEWEST_CHAINS = 100_000, 2000
 _RUNG = 0.2  # the share of the points that each lower cutoff keeps
-_FEWEST_SWEEPS, _MOST_SWEEPS = 12, 60
+_FEWEST_SWEEPS, _RUNG_SWEEPS, _LAST_SWEEPS = 12, 30, 100
 _WANTED_ACCEPTANCE = 0.3
 
 
@@ -29,8 +29,8 @@ class Region:
     def contains(self, x: np.ndarray, last_cutoff: float | None = None) -> np.ndarray:
         lower, upper = np.transpose(self.bounds)
         inside = ((x >= lower) & (x <= upper)).all(axis=1)
-        for number, cut in enumerate(self.cuts, 1):
-            inside[inside] = cut.keeps(x[inside], last_cutoff if number == len(self.cuts) else None)
+        for age, cut in enumerate(reversed(self.cuts)):  # the newest rules out most
+            inside[inside] = cut.keeps(x[inside], None if age else last_cutoff)
         return inside
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
@@ -51,25 +51,28 @@ class Region:
         cut, points, count = self.cuts[-1], before.points, max(count, _FEWEST_CHAINS)
         if (kept := cut.keeps(points)).sum() >= count:
             return Sample(points[kept], before.volume * kept.mean())
-        level, share, steps = np.inf, 1.0, np.array([0.5, 0.5])
-        while level > cut.cutoff:
-            enough = max(int(_RUNG * min(count, len(points))), 1)
+        levels, share, steps = [np.inf], 1.0, np.array([0.5, 0.5])
+        while (level := levels[-1]) > cut.cutoff:
+            enough = max(int(_RUNG * min(_FEWEST_CHAINS, len(points))), 1)
             if kept.sum() >= enough:
                 level = cut.cutoff
             else:
                 scores = cut.implausibility(points)
                 lower = scores[scores < level * (1 - 1e-9)]
-                if share < SMALLEST_SHARE or not len(lower):
+                stalled = share < _SMALL_SHARE and levels[-_LAST_RUNGS:][0] - level < _STALLED * (level - cut.cutoff)
+                if stalled or not len(lower):
                     return Sample(points[np.argsort(scores)], 0.0)
                 level = max(np.sort(lower)[:enough][-1], cut.cutoff)
                 kept = scores <= level
             share *= kept.mean()
-            points = self._scatter(points[kept], count, level, steps, rng)
+            levels.append(level)
+            effort = (count, _LAST_SWEEPS) if level == cut.cutoff else (_FEWEST_CHAINS, _RUNG_SWEEPS)
+            points = self._scatter(points[kept], *effort, level, steps, rng)
             kept = cut.keeps(points)
         return Sample(points, before.volume * share)
 
     def _scatter(
-        self, seeds: np.ndarray, count: int, level: float, steps: np.ndarray, rng: np.random.Generator
+        self, seeds: np.ndarray, count: int, sweeps: int, level: float, steps: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Metropolis chains from the seeds, whose symmetric proposals leave the uniform distribution as it is.
 
@@ -78,7 +81,7 @@ class Region:
         """
         start = seeds[np.resize(rng.permutation(len(seeds)), count)]
         points, (lower, upper), inputs = start.copy(), np.transpose(self.bounds), len(self.bounds)
-        for sweep in range(1, _MOST_SWEEPS + 1):
+        for sweep in range(1, sweeps + 1):
             kind = rng.choice(4, count, p=[0.45, 0.25, 0.1, 0.2])
             one, other = seeds[rng.integers(len(seeds), size=(2, count))]
             move = (one - other) * np.r_[steps, 1.0, 0.0][kind, None]

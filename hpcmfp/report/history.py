@@ -75,14 +75,18 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
     forms = [
         {"wave": wave, "output": name, "terms": entry["terms"], "active inputs": ", ".join(entry["active_inputs"])}
         | {"transformed (warp)": ", ".join(f"{key} ({warp:.2g})" for key, warp in entry["warps"].items()) or None}
-        | {"linked": entry["linked"] or None, "R² of internal sd": entry["internal_r_squared"]}
+        | {
+            "linked": entry["linked"] or None,
+            "internal sd": entry.get("internal"),
+            "its R²": entry["internal_r_squared"],
+        }
         for wave, name, entry in emulators
     ]
     caption = (
         "Runs held out of the fit: their root mean square error, and the share within 2 and 3 sd before any widening. "
         "The last column is the share of the region before the wave that the output would rule out alone."
     )
-    formats = {"trend R²": ".3f", "error": ".3g", "sd widened by": ".2f", "R² of internal sd": ".2f"}
+    formats = {"trend R²": ".3f", "error": ".3g", "sd widened by": ".2f", "its R²": ".2f"}
     formats |= dict.fromkeys(["in 2 sd", "in 3 sd"], ".0%") | {"rules out": ".1%"}
     parts: list[Table | Plot] = [
         _table("emulators", caption, rows, formats),

@@ -104,6 +104,17 @@ def test_a_millionth_of_the_box_is_sampled_uniformly():
     assert stats.kstest((points[:, 8] + 1) / 2, "uniform").statistic < 0.04
 
 
+def test_a_sliver_of_thirty_inputs_is_not_taken_for_empty():
+    """Eight outputs leave a small, rotated box in eight of the inputs."""
+    rng = np.random.default_rng(0)
+    rotation = stats.ortho_group.rvs(8, random_state=rng)
+    cut = Cut({str(k): Target(line(*row, *[0] * 22), 0.1, 0.005) for k, row in enumerate(rotation)})
+    points, volume = Region([[-1, 1]] * 30, [cut]).sample(2000, rng)
+    assert np.log(volume) == pytest.approx(8 * np.log(0.015), abs=1.0)
+    assert stats.kstest((points[:, :8] @ rotation.T).ravel(), stats.uniform(0.085, 0.03).cdf).statistic < 0.02
+    assert stats.kstest(points[:, 8:].ravel(), stats.uniform(-1, 2).cdf).statistic < 0.02
+
+
 def test_separate_parts_of_a_region_are_sampled_by_their_volumes():
     """x (x - 0.5) is near zero at 0 and at 0.5. The second cut leaves 0.5 of y's range at one, and 1.5 at the other."""
     first = Cut({"roots": Target(exact([[0, 0], [0]], [1, -0.5], 2), 0.0, 1e-5)})

@@ -84,6 +84,9 @@ def of_wave(
     outputs: dict[str, dict[str, Any]] = {name: {"status": TOO_FEW} for name in wave.outputs or ()}
     for name, target in cut.targets.items():
         outputs[name] = of_target(setup, target, before)
+        if evidence.experiments and setup.outputs[name].internal_sd is None:
+            failed = "maximum, as its emulator failed" if evidence.experiments.emulated else "maximum"
+            outputs[name]["internal"] = "emulated" if isinstance(target.internal_sd, Emulator) else failed
         if np.isnan(target.observed):
             outputs[name]["status"] = "not observed"
         elif name in cut.used:

@@ -57,11 +57,16 @@ class Evidence:
 
 
 def _internal_sd(name: str, sds: np.ndarray, emulator: Emulator | None) -> float | Emulator:
-    """An emulator that fails validation gives way to the maximum."""
+    """Only the mean of sigma^2 is used, so an emulator is widened to its mean square error, and not for its tails.
+
+    If it then fails validation, it gives way to the maximum.
+    """
     if np.isnan(sds).all():
         raise InputError(
             f"Too many perturbed runs failed to give an internal discrepancy. Set outputs.{name}.internal_sd."
         )
+    if emulator and (held := emulator.held_out) and np.isfinite(emulator.widening) and held.variance.any():
+        emulator = emulator.widened(max(held.rmse / np.sqrt(held.variance.mean()), 1.0) / emulator.widening)
     return emulator if emulator and emulator.valid else float(np.nanmax(sds))
 
 

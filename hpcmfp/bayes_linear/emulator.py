@@ -22,7 +22,7 @@ _HELD_OUT, _FOLDS = 100, 5
 _BLOCK_VALUES = 2**18
 
 # NumPy and SciPy each bring a pool of BLAS threads, and calls that alternate between them make the pools fight.
-one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
+_one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 def _as_points(x: ArrayLike, inputs: int) -> np.ndarray:
@@ -90,7 +90,7 @@ class Emulator:
         if fast is not None and len(fast.prior.bounds) != len(box):
             raise InputError("The fast emulator must have the same inputs.")
         estimate = partial(estimate_prior, bounds=box) if fast is None else partial(estimate_linked_prior, fast=fast)
-        with one_blas_thread():
+        with _one_blas_thread():
             return cls._validated(points, values, partial(estimate, active=allowed, transforms=transforms))
 
     @classmethod
@@ -151,7 +151,7 @@ class Emulator:
     def _blocks(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
         """Pieces that fit the cache: their rows, their features, and which run each point is, or -1."""
         size, firsts = min(max(_BLOCK_VALUES // len(self.y), 256), 4096), np.sort(self.x[:, 0])
-        with one_blas_thread():
+        with _one_blas_thread():
             for start in range(0, len(x), size):
                 points = x[start : start + size].astype(float) + 0.0
                 if not np.isfinite(points).all():

@@ -104,7 +104,8 @@ class Likelihood:
         by_points, (lengths, warps, _) = 2 * (sums[:, :-1] - sums[:, -1:] * points), unpack(settings)
         bending = (transform(self.unit, warps + 1e-4) - transform(self.unit, warps - 1e-4)) / (2e-4 * lengths)
         by_lengths, by_warps = -np.sum(by_points * points, axis=0), np.sum(by_points * bending, axis=0)
-        prior_sd = np.repeat([_LOG_LENGTH_SD, _WARP_SD, _LOG_RATIO_SD], [len(lengths), len(lengths), 2])
+        warp_sd = _WARP_SD + np.abs(self.usual_warps) / 3  # so that no warp at all stays within reach
+        prior_sd = np.r_[np.full(len(lengths), _LOG_LENGTH_SD), warp_sd, _LOG_RATIO_SD, _LOG_RATIO_SD]
         surprise = (settings - self._usual()) / prior_sd
         return cost + surprise @ surprise / 2, np.r_[by_lengths, by_warps, by_ratios] + surprise / prior_sd
 

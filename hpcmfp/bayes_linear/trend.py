@@ -59,7 +59,9 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
     price = np.log(runs) + np.log(np.bincount(degree)[degree])
     left, residual, floor = terms.copy(), y.copy(), _EXACT * (y @ y)
     least_size = 1e-10 * np.einsum("ij,ij->j", terms, terms) + 1e-300
-    chosen, best = [], 0
+    most, linear = min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS), np.flatnonzero(degree == 1)
+    # Inside a thin region, terms cancel and none helps alone. So all the linear ones start in, if there is room.
+    chosen, best, starters = [], 0, list(linear) if 1.5 * len(linear) < most else []
     while True:
         chosen.append(best)
         direction = left[:, best] / np.linalg.norm(left[:, best])
@@ -68,8 +70,9 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
         sizes, total = np.einsum("ij,ij->j", left, left), residual @ residual
         explained = (residual @ left) ** 2 / np.where(sizes > least_size, sizes, np.inf)
         gain = (runs - len(chosen)) * np.log((total + floor) / (np.maximum(total - explained, 0) + floor)) - price
-        best = int(np.argmax(gain))
-        if gain[best] <= 0 or len(chosen) >= min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS):
+        starters = [term for term in starters if sizes[term] > least_size[term]]
+        best = starters[0] if starters else int(np.argmax(gain))
+        if not starters and (gain[best] <= 0 or len(chosen) >= most):
             break
     while len(chosen) > 1:
         directions, triangle = qr(terms[:, chosen], mode="economic")

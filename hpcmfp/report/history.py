@@ -130,7 +130,7 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     for arrays, wave in left:
         caption = (
             f"The implausible share after wave {wave['wave']}, with two inputs fixed and the others free. "
-            "Curves give it for one input, from 0 to 1."
+            "Curves give it for one input, from 0 to 1. Where little is left anywhere, both scales are stretched."
         ) + f" These are the {history_plots.DRAWN_INPUTS} most constrained inputs." * (
             len(names) > history_plots.DRAWN_INPUTS
         )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 DRAWN_INPUTS = 10
 
 _BINS, _COUNTED_POINTS, _FEWEST_COUNTED = 16, 400_000, 5000
+_FAINT = 0.2
 _PANEL = 0.92  # of its place in the grid
 
 
@@ -63,6 +64,11 @@ def _most_constrained(points: np.ndarray, bounds: np.ndarray) -> list[int]:
     return sorted(np.argsort(-counts.std(axis=1) / counts.mean() - tied)[:DRAWN_INPUTS])
 
 
+def _mark(end: float, span: float) -> str:
+    """A bound as it was given, or the end of a sample to about a hundredth of its span."""
+    return f"{end if len(f'{end:.12g}') <= 6 else round(end, 2 - int(np.ceil(np.log10(span)))) + 0.0:.12g}"
+
+
 def _grid(figure: "Figure", names: list[str], ends: np.ndarray) -> "Axes":
     """One axes for a triangle of panels, which is far quicker than one each. Panel (i, j) starts at (i, -j - 1)."""
     count, axes = len(names), figure.subplots()
@@ -70,8 +76,7 @@ def _grid(figure: "Figure", names: list[str], ends: np.ndarray) -> "Axes":
     size = 7 if count <= 5 else 5.5
     for axis, offsets in (axes.xaxis, np.arange(count)), (axes.yaxis, -1.0 - np.arange(count)):
         shown = range(axis is axes.yaxis, count)
-        digits = [max(2, 2 + int(np.log10(np.abs(ends[at]).max() / np.ptp(ends[at])) + 0.5)) for at in range(count)]
-        marks = [f"{float(f'{end:.{digits[at]}g}'):.12g}" for at in shown for end in ends[at]]
+        marks = [_mark(end, np.ptp(ends[at])) for at in shown for end in ends[at]]
         axis.set_ticks([offsets[at] + _PANEL / 2 for at in shown], [literal(names[at]) for at in shown])
         axis.set_ticks([offsets[at] + side for at in shown for side in (0, _PANEL)], marks, minor=True)
         axis.set_tick_params(which="major", length=0, pad=14 if axis is axes.xaxis else 26, labelsize=size + 1)
@@ -108,26 +113,30 @@ def heat_maps(
     if not (counted := len(left) >= _FEWEST_COUNTED):
         left = _cells(wave["region"], fixed.bounds)[:, shown]
 
-    def implausible(*inputs: int) -> np.ndarray:
+    def share_left(*inputs: int) -> np.ndarray:
         shape = (_BINS,) * len(inputs)
         kept, tried = (
             np.bincount(np.ravel_multi_index(c[:, inputs].T, shape), minlength=np.prod(shape)) for c in (left, every)
         )
         share = kept / np.maximum(tried, 1) if counted else volume * kept * kept.size / len(left)
-        return np.clip(1 - share, 0, 1).reshape(shape)
+        return np.minimum(share, 1).reshape(shape)
 
     axes = _grid(figure, [names[index] for index in shown], fixed.bounds[shown])
-    maps = {pair: implausible(*pair) for pair in combinations(range(len(shown)), 2)}
-    least = min((values.min() for values in maps.values()), default=0.0)
-    colours = ScalarMappable(Normalize(least if least > 0.7 else 0.0, 1.0), "Reds")
+    maps = {pair: share_left(*pair) for pair in combinations(range(len(shown)), 2)}
+    most = max((values.max() for values in maps.values()), default=1.0)
+    faint = most < _FAINT  # then all would be one red, so the scale is stretched
+    colours = ScalarMappable(Normalize(0.0, most), "Reds_r") if faint else ScalarMappable(Normalize(0.0, 1.0), "Reds")
     for (column, row), values in maps.items():
         extent = column, column + _PANEL, -row - 1, -row - 1 + _PANEL
-        axes.imshow(colours.to_rgba(values.T), origin="lower", extent=extent, interpolation="nearest", aspect="auto")
+        image = colours.to_rgba(values.T if faint else 1 - values.T)
+        axes.imshow(image, origin="lower", extent=extent, interpolation="nearest", aspect="auto")
     for index in range(len(shown)):
         edges = index + np.linspace(0, _PANEL, _BINS + 1)
-        axes.stairs(implausible(index) * _PANEL - index - 1, edges, baseline=None, color="C1")
+        curve = 1 - share_left(index) / (share_left(index).max() if faint else 1)
+        axes.stairs(curve * _PANEL - index - 1, edges, baseline=None, color="C1")
     if maps:
-        figure.colorbar(colours, axes.inset_axes((0.88, 0.6, 0.025, 0.39)), label="implausible share")
+        bar = axes.inset_axes((0.85, 0.6, 0.025, 0.37))
+        figure.colorbar(colours, bar, label="share that is not implausible" if faint else "implausible share")
 
 
 def close_up(figure: "Figure", points: np.ndarray, names: list[str], bounds: np.ndarray) -> None:

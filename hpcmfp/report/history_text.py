@@ -40,7 +40,7 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
                 also = f" The same holds for {some(names[1:])}." * (len(names) > 1)
                 yield f"In wave {wave['wave']}, {names[0]} rules nothing out: {reason}.{also}"
         if names := [name for name, output in wave["outputs"].items() if "failed" in output.get("internal", "")]:
-            yield f"In wave {wave['wave']}, the internal sd of {some(names)} could not be emulated. Its maximum is used."
+            yield f"In wave {wave['wave']}, the internal sd of {some(names)} is the maximum: its emulator failed."
         if wave["empty"]:
             yield _empty(wave)
     for name, entry in forecasts.items():

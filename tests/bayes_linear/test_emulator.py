@@ -92,6 +92,13 @@ def test_transforms_terms_and_active_inputs_are_found():
     assert 1 - emulator.r_squared < (1 - Emulator.fit(x, y, bounds, transforms=False).r_squared) / 2
 
 
+def test_terms_that_cancel_in_a_thin_region_are_found():
+    x = fresh(100_000, 8)
+    y = x.sum(axis=1) + x[:, 0] * x[:, 1]
+    slab = np.abs(y - 4.2) < 0.005
+    assert Emulator.fit(x[slab][:150], y[slab][:150], [[0, 1]] * 8).r_squared > 0.999
+
+
 def test_inputs_that_are_left_out_go_into_the_nugget():
     emulator = fitted(lambda x: np.sin(5 * x[:, 0]) + 0.1 * x[:, 1], 200, 2, active=[True, False])
     assert emulator.nugget_variance == pytest.approx(0.1**2 / 12, rel=0.25)

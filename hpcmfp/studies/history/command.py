@@ -66,6 +66,7 @@ class Command:
     folder: Path
     timeout_seconds: float | None
     together: bool = False
+    grain: int = 1
 
     def chunk_rows(self, rows: int) -> int:
         return math.ceil(rows / 256)

@@ -34,6 +34,7 @@ class FuseConfig(HistorySections, CatchmentConfig):
 class _Runner:
     catchment: Catchment
     together: bool = True
+    grain: int = LANES
 
     def chunk_rows(self, rows: int) -> int:
         return LANES * math.ceil(min(_TASK_SECONDS / self.catchment.run_seconds, rows / 2) / LANES)

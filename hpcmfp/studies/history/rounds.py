@@ -74,7 +74,8 @@ def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) ->
     }
     rows = len(points) * (perturbations or 1)
     compute = _RunRows(runner, setup.inputs[: points.shape[1]], points, count, perturbations)
-    return Round(f"wave{number}/{kind}", rows, simulator.chunk_size or runner.chunk_rows(rows), outputs, compute)
+    size, grain = (simulator.chunk_size, None) if simulator.chunk_size else (runner.chunk_rows(rows), runner.grain)
+    return Round(f"wave{number}/{kind}", rows, size, outputs, compute, grain)
 
 
 def read_runs(store: Store, group: str) -> Runs:

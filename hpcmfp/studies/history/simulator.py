@@ -22,6 +22,7 @@ class Runner(Protocol):
     """It must pickle. It raises RunFailed, or returns NaN, for runs that fail."""
 
     together: bool  # whether it takes many runs at once
+    grain: int  # the runs that cost no more than one
 
     def chunk_rows(self, rows: int) -> int: ...
 
@@ -57,6 +58,7 @@ class Function:
     function: Callable[..., Any]
     outputs: list[str]
     together: bool
+    grain: int = 1
 
     def chunk_rows(self, rows: int) -> int:
         return math.ceil(rows / (8 if self.together else 32))

@@ -7,7 +7,6 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store import Round, Variable
 from hpcmfp.bayes_linear.designs import space_filling
-from hpcmfp.bayes_linear.emulator import one_blas_thread
 from hpcmfp.studies.config import strict_json
 from hpcmfp.studies.history.forecast import make_forecast
 from hpcmfp.studies.history.rounds import simulator_round
@@ -43,11 +42,9 @@ class HistoryMatch:
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         waves = Waves(self.setup, engine)
         waves.check_store()
-        with one_blas_thread():
-            while len(waves.summaries) < len(self.setup.waves) and waves.sample.volume > 0:
-                waves.advance()
-            forecast = make_forecast(waves)
-        return self._conclude(waves, forecast)
+        while len(waves.summaries) < len(self.setup.waves) and waves.sample.volume > 0:
+            waves.advance()
+        return self._conclude(waves, make_forecast(waves))
 
     def _conclude(self, waves: Waves, forecast: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Variable]]:
         setup, last, experiments = self.setup, waves.summaries[-1], waves.evidence[-1].experiments

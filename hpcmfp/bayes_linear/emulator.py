@@ -25,7 +25,7 @@ _BLOCK_VALUES = 2**18
 _one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
-def _as_points(x: ArrayLike, inputs: int) -> np.ndarray:
+def as_points(x: ArrayLike, inputs: int) -> np.ndarray:
     points = np.asarray(x)
     if points.ndim == 1 and (inputs == 1 or len(points) == inputs):
         points = points.reshape(-1, inputs)
@@ -36,7 +36,7 @@ def _as_points(x: ArrayLike, inputs: int) -> np.ndarray:
 
 def _usable_runs(x: ArrayLike, y: ArrayLike, inputs: int) -> tuple[np.ndarray, np.ndarray]:
     """Without failed runs, and with each exact repeat once."""
-    points, values = _as_points(x, inputs), np.asarray(y, float)
+    points, values = as_points(x, inputs), np.asarray(y, float)
     if values.shape not in ((len(points),), (len(points), 1)):
         raise InputError(f"y has shape {values.shape}. Give one number for each of the {len(points)} runs.")
     runs = np.column_stack([points, values]) + 0.0
@@ -163,7 +163,7 @@ class Emulator:
 
     def predict(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The adjusted expectation and variance, nugget included, at each row of x."""
-        points = _as_points(x, self.x.shape[1])
+        points = as_points(x, self.x.shape[1])
         expectation, variance = np.empty(len(points)), np.empty(len(points))
         for rows, terms, near, runs in self._blocks(points):
             expectation[rows] = np.where(runs < 0, self._adjusted.expectation(terms, near), self.y[runs])
@@ -189,7 +189,7 @@ class Emulator:
 
         A missing observation, or an emulator that is not informative, rules nothing out.
         """
-        points, adjusted = _as_points(x, self.x.shape[1]), self._adjusted
+        points, adjusted = as_points(x, self.x.shape[1]), self._adjusted
         if not (cutoff > 0 and np.all(np.asarray(variance) >= 0)):
             raise InputError("The cutoff must be positive, and the variance zero or more.")
         other, kept = np.broadcast_to(variance, len(points)), np.ones(len(points), bool)

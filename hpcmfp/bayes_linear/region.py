@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hpcmfp.bayes_linear.emulator import as_points
 from hpcmfp.bayes_linear.implausibility import Cut
 
 # A region is empty once the search is below this share, and its last few rungs have closed so little of the gap.
@@ -26,8 +28,8 @@ class Region:
     bounds: np.ndarray  # (input, 2)
     cuts: Sequence[Cut] = ()
 
-    def contains(self, x: np.ndarray, last_cutoff: float | None = None) -> np.ndarray:
-        lower, upper = np.transpose(self.bounds)
+    def contains(self, points: ArrayLike, last_cutoff: float | None = None) -> np.ndarray:
+        x, (lower, upper) = as_points(points, len(self.bounds)), np.transpose(self.bounds)
         inside = ((x >= lower) & (x <= upper)).all(axis=1)
         for age, cut in enumerate(reversed(self.cuts)):  # the newest rules out most
             inside[inside] = cut.keeps(x[inside], None if age else last_cutoff)

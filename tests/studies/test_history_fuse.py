@@ -1,0 +1,66 @@
+"""History matches of FUSE: the talk's study, and made-up catchments whose truth is known."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+
+import hpcmfp
+from hpcmfp.studies.config import read_toml
+from hpcmfp.studies.examples import write_example
+from scripts.benchmarks.linked import compare
+from scripts.benchmarks.twins import twin
+from tests.support import ROOT, as_json, refusal, succeed
+
+SMALL = "match.runs=80", "match.sample=25000", "perturbations.count=32"
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    return write_example("history", tmp_path_factory.mktemp("example"))
+
+
+def test_the_pontbren_study(shared):
+    data = shared / "catchments/pontbren_hourly.csv"
+    succeed("run", ROOT / "configs/pontbren.toml", "--out", "out.zarr", "--set", f"forcing.path={data}")
+    result = as_json("report", "out.zarr")
+    first, second, third = (wave["non_implausible_fraction"] for wave in result["waves"])
+    assert 0.8 > first > second > third > 0
+    emulator, forecast = result["waves"][0]["outputs"]["log_max"], result["forecast"]["future_log_max"]
+    assert emulator["r_squared"] > 0.96 and forecast["sd"] < 0.25
+    assert (emulator["observed"], forecast["observed"]) == pytest.approx((2.69, 2.84), abs=0.005)
+
+
+def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
+    succeed("run", example, "--out", "out.zarr", "--set", *SMALL)
+    result, names = as_json("report", "out.zarr"), hpcmfp.load("out.zarr").to_xarray()["input"].values
+    truth = read_toml(example.with_name("truth.toml"))["parameters"]
+    assert hpcmfp.load_region("out.zarr").contains([truth[name] for name in names])
+    assert result["waves"][-1]["non_implausible_fraction"] < 0.6 and result["forecast"]["winter_peak"]["covered"]
+    succeed("report", "out.zarr", "--no-html", "--figures", "figures", "--format", "svg")
+    assert {"hydrograph", "correlation", "forecast", "implausible-wave-2"} <= {
+        f.stem for f in Path("figures").iterdir()
+    }
+
+    table = pandas.read_csv(example.with_name("forcing.csv"), index_col="time")
+    table.loc[table.index >= "2001-11", "flow"] = np.nan
+    table.to_csv("blind.csv")
+    blind = hpcmfp.run(example, "blind.zarr", settings=[*SMALL, "forcing.path=blind.csv"], workers=1)
+    assert blind["waves"] == result["waves"]
+    for name, entry in blind["forecast"].items():
+        assert entry["observed"] is None and entry["expectation"] == result["forecast"][name]["expectation"]
+
+
+def test_twins_survive_and_are_forecast(example):
+    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(4)), strict=True)
+    assert all(survives) and np.abs([list(error.values()) for error in errors]).max() < 3
+
+
+def test_daily_runs_improve_an_emulator_of_a_few_hourly_ones(example):
+    [(_, (direct, linked))] = compare(example, "autumn_total", [20], designs=3, fast_runs=400)
+    assert linked[0] < 0.7 * direct[0] and linked[1] >= 0.9
+
+
+def test_several_structures_are_refused(example):
+    assert "one fuse.structure" in refusal("run", example, "--out", "out.zarr", "--set", "fuse.structure=[17,60]")

@@ -1,6 +1,8 @@
 """The linear algebra of a prior that is adjusted by runs."""
 
-from typing import NamedTuple
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import blas, lapack, qr, solve_triangular
@@ -61,6 +63,12 @@ class Adjusted:
         spread = solve_triangular(triangle, np.eye(len(triangle)))
         return _Stage(np.asfortranarray(whiten[:runs, :runs]), spread, directions[:runs])
 
+    def rescaled(self, prior: Prior) -> Self:
+        """For this prior widened, which in these units changes no factor."""
+        other = copy(self)
+        other.prior = prior
+        return other
+
     def features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The trend's terms, and the smooth part's correlation with each run."""
         terms, points = self.prior.features(x)
@@ -85,10 +93,15 @@ class Adjusted:
             return np.full(len(terms), np.inf)
         return self._variance(self._part, terms, near) * (1 + 1e-6) + 1e-9 * self.prior.variance
 
-    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each run's error and variance when it is predicted from the others: w_i / Q_ii and 1 / Q_ii."""
+    @cached_property
+    def _run_precision(self) -> np.ndarray:
+        """Q_ii, where Q is the inverse of the runs' variance."""
         whiten, _, explained = self._whole
         left = whiten - explained @ (explained.T @ whiten)
         held = (self._precision @ self._whole.spread) @ (explained.T @ whiten)
-        precision = np.einsum("ij,ij->j", left, left) + np.einsum("ij,ij->j", held, held) + 1e-300
+        return np.einsum("ij,ij->j", left, left) + np.einsum("ij,ij->j", held, held) + 1e-300
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's error and variance when it is predicted from the others: w_i / Q_ii and 1 / Q_ii."""
+        precision = self._run_precision
         return (self._weights / precision)[self._places], (self.prior.variance / precision)[self._places]

@@ -113,7 +113,9 @@ class Emulator:
         if sd_factor == 1:
             return self
         finite = sd_factor if np.isfinite(sd_factor) else 1.0
-        return replace(self, prior=self.prior.widened(finite), widening=self.widening * sd_factor)
+        wider = replace(self, prior=self.prior.widened(finite), widening=self.widening * sd_factor)
+        wider.__dict__["_adjusted"] = self._adjusted.rescaled(wider.prior)
+        return wider
 
     @property
     def valid(self) -> bool:
@@ -204,14 +206,10 @@ class Emulator:
             kept[rows][doubtful] = True
         return kept
 
-    @cached_property
-    def _left_out(self) -> Diagnostics:
-        errors, variance = self._adjusted.leave_one_out()
-        return Diagnostics(self.y, self.y - errors, variance)
-
     def leave_one_out(self) -> Diagnostics:
         """Each run as predicted from all the others, in closed form."""
-        return self._left_out
+        errors, variance = self._adjusted.leave_one_out()
+        return Diagnostics(self.y, self.y - errors, variance)
 
     def diagnose(self, x: ArrayLike, y: ArrayLike) -> Diagnostics:
         """Further runs beside their predictions."""

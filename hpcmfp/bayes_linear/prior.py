@@ -69,7 +69,7 @@ class Prior:
 def _residual(likelihood: Likelihood, active: np.ndarray, certain: np.ndarray) -> tuple[np.ndarray, ...]:
     """The lengths, the warps, and the variances of the smooth part, the nugget and each shrunk coefficient."""
     likelihood = likelihood.of_runs(_MOST_RUNS_FOR_LENGTHS).of_inputs(active)
-    settings = likelihood.maximise()
+    settings = likelihood.maximise(certain[active])
     needed = likelihood.needed_inputs(settings, certain[active])
     settings, kept = residual.of_inputs(settings, needed), np.flatnonzero(active)[needed]
     lengths, warps = np.full(len(active), np.inf), np.zeros(len(active))
@@ -83,7 +83,8 @@ def estimate_prior(x: np.ndarray, y: np.ndarray, bounds: np.ndarray, active: np.
         return Prior(bounds, np.zeros((1, len(bounds))), np.full(len(bounds), np.inf), 0.0, 1.0, y[0], 0.0)
     unit, standard = trend.to_unit(x, bounds), (y - y.mean()) / y.std()
     warps, powers = trend.choose_trend(unit, standard, bounds, active, transforms)
-    terms, usual = trend.basis(trend.transform(unit, warps), powers), np.full(len(bounds), 0.7 * np.sqrt(active.sum()))
+    terms = trend.basis(trend.transform(unit, warps), powers)
+    usual = np.full(len(bounds), residual.usual_length(active.sum()))
     likelihood = Likelihood(unit, standard, terms, terms[:, :0], usual, warps, transforms)
     lengths, residual_warps, variances = _residual(likelihood, active, powers.sum(axis=0) > 0)
     nugget = max(variances[1] * y.var(), (_ROUNDING * np.abs(y).max()) ** 2)

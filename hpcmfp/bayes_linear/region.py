@@ -1,7 +1,8 @@
 """The inputs that no wave has ruled out, and uniform samples of them, however small a share of the box they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from hpcmfp.bayes_linear.implausibility import Cut
 _SMALL_SHARE, _LAST_RUNGS, _STALLED = 1e-9, 5, 0.02
 _FIRST_POINTS, _FEWEST_CHAINS = 100_000, 2000
 _RUNG = 0.2  # the share of the points that each lower cutoff keeps
-_FEWEST_SWEEPS, _RUNG_SWEEPS, _LAST_SWEEPS = 12, 30, 100
+_FEWEST_SWEEPS, _RUNG_SWEEPS, _LAST_SWEEPS = 12, 30, 70
+_POINTS_PER_CHAIN, _SWEEPS_APART = 3, 15
 _WANTED_ACCEPTANCE = 0.3
 
 
@@ -76,14 +78,27 @@ class Region:
     def _scatter(
         self, seeds: np.ndarray, count: int, sweeps: int, level: float, steps: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Metropolis chains from the seeds, whose symmetric proposals leave the uniform distribution as it is.
+        """Chains run until they have forgotten their seeds, or for `sweeps`. Each then gives a few points."""
+        chains = max(_FEWEST_CHAINS, -(-count // _POINTS_PER_CHAIN))
+        start = seeds[np.resize(rng.permutation(len(seeds)), chains)]
+        walk = self._walk(start, seeds, level, steps, rng)
+        for points in islice(walk, _FEWEST_SWEEPS - 1, sweeps):
+            # Independent of its start, a chain would be two variances from it.
+            if (np.mean((points - start) ** 2, axis=0) >= 1.5 * points.var(axis=0)).all():
+                break
+        further = islice(walk, _SWEEPS_APART - 1, _SWEEPS_APART * ((count - 1) // chains), _SWEEPS_APART)
+        return np.concatenate([points, *further][::-1])[:count]
+
+    def _walk(
+        self, points: np.ndarray, seeds: np.ndarray, level: float, steps: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Sweeps of Metropolis chains, whose symmetric proposals leave the uniform distribution as it is.
 
         Differences between seeds give steps the region's shape, in all inputs or in some, and at full length they
         jump between its separate parts. The last kind of proposal draws one input afresh. `steps` adapts.
         """
-        start = seeds[np.resize(rng.permutation(len(seeds)), count)]
-        points, (lower, upper), inputs = start.copy(), np.transpose(self.bounds), len(self.bounds)
-        for sweep in range(1, sweeps + 1):
+        (count, inputs), (lower, upper) = points.shape, np.transpose(self.bounds)
+        while True:
             kind = rng.choice(4, count, p=[0.45, 0.25, 0.1, 0.2])
             one, other = seeds[rng.integers(len(seeds), size=(2, count))]
             move = (one - other) * np.r_[steps, 1.0, 0.0][kind, None]
@@ -93,11 +108,8 @@ class Region:
             move[kind == 3] = (single * (upper - lower) * rng.random((count, 1)))[kind == 3]
             proposed = lower + (points + move - lower) % (upper - lower)  # wrapping round keeps it symmetric
             accepted = self.contains(proposed, level)
-            points[accepted] = proposed[accepted]
+            points = np.where(accepted[:, None], proposed, points)
             steps[:] = np.minimum(
                 steps * np.exp([2 * (accepted[kind == k].mean() - _WANTED_ACCEPTANCE) for k in (0, 1)]), 1
             )
-            # Independent of its start, a chain would be two variances from it.
-            if sweep >= _FEWEST_SWEEPS and (np.mean((points - start) ** 2, axis=0) >= 1.5 * points.var(axis=0)).all():
-                break
-        return points
+            yield points

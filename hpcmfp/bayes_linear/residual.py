@@ -1,6 +1,7 @@
 """An emulator's local part: the Gaussian correlation, and its settings by restricted maximum likelihood."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from hpcmfp.bayes_linear.trend import transform
 _LOG_LENGTHS, _WARPS, _LOG_RATIOS = np.log([0.02, 200.0]), (-10.0, 15.0), np.log([1e-8, 1e3])
 # Weak priors, which matter only with few runs.
 _LOG_LENGTH_SD, _WARP_SD, _LOG_RATIO_SD, _USUAL_LOG_RATIO = 1.5, 0.7, 4.0, -3.0
-_PILOT_RUNS = 250
+_PILOT_RUNS, _FEWEST_RUNS_TO_GROW = 250, 80
+_IDLE_LENGTH, _TRIED_LENGTHS, _MOST_JOINED = 30.0, (0.6, 1.5), 4
 _LEAST_VARIANCE = 1e-20  # of a standardised output
 
 
@@ -24,6 +26,11 @@ def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if first[:, -2].min(initial=0) + second[:, -1].min(initial=0) < -100:
         np.maximum(exponent, -200.0, out=exponent)  # subnormal numbers are slow
     return np.exp(exponent, out=exponent)
+
+
+def usual_length(inputs: int) -> float:
+    """The best guess before any run. It keeps the correlation of two random points the same for any count of inputs."""
+    return 0.7 * np.sqrt(inputs)
 
 
 def unpack(settings: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -137,11 +144,37 @@ class Likelihood:
         )
         return found.fun, found.x
 
-    def maximise(self) -> np.ndarray:
-        """The best settings. Rough and smooth starts are tried on a few of the runs, and the winner goes on to all."""
-        pilot = self.of_runs(max(_PILOT_RUNS, 3 * self.terms.shape[1]))
+    def _from_rough_and_smooth(self, *further: np.ndarray) -> np.ndarray:
         rough = self._usual() - np.r_[np.ones(len(self.usual_lengths)), self.usual_warps, 0, 0]
-        best = min((pilot._descend(start) for start in (self._usual(), rough)), key=lambda found: found[0])[1]
+        return min(map(self._descend, (self._usual(), rough, *further)), key=lambda found: found[0])[1]
+
+    def _grown(self, certain: np.ndarray) -> np.ndarray:
+        """Settings in which few inputs count: the certain ones, joined one by one by any that would clearly help.
+
+        Among many idle inputs no two runs are close, so a descent over all of them cannot find a short length.
+        """
+        kept, inputs = certain.copy(), len(certain)
+        settings = np.r_[np.full(inputs, np.log(_IDLE_LENGTH)), self._usual()[inputs:]]
+        for _ in range(_MOST_JOINED):
+            few = replace(self.of_inputs(kept), usual_lengths=np.full(kept.sum(), usual_length(kept.sum())))
+            settings[np.r_[kept, kept, True, True]] = found = few._from_rough_and_smooth()
+            best, joiner = few.cost(found) - np.log(len(self.y) * inputs) / 2, None
+            for index, length in product(np.flatnonzero(~kept), _TRIED_LENGTHS):
+                more, tried = kept | (np.arange(inputs) == index), settings.copy()
+                tried[-2] = min(tried[-2], _USUAL_LOG_RATIO)  # what the input explains was part of the nugget
+                tried[:inputs][more] = np.minimum(tried[:inputs][more], np.log(length))
+                if (cost := self.of_inputs(more).cost(of_inputs(tried, more))) < best:
+                    best, joiner = cost, (more, tried)
+            if joiner is None:
+                break
+            kept, settings = joiner
+        return settings
+
+    def maximise(self, certain: np.ndarray) -> np.ndarray:
+        """The best settings. Several starts are tried on a few of the runs, and the winner goes on to all."""
+        pilot = self.of_runs(max(_PILOT_RUNS, 3 * self.terms.shape[1]))
+        sparse = [] if certain.all() or len(self.y) < _FEWEST_RUNS_TO_GROW else [pilot._grown(certain)]
+        best = pilot._from_rough_and_smooth(*sparse)
         return best if len(pilot.y) == len(self.y) else self._descend(best)[1]
 
     def needed_inputs(self, settings: np.ndarray, certain: np.ndarray) -> np.ndarray:

@@ -41,3 +41,10 @@ def ridge(unit):
     """Four inputs, with a kink and a logarithmic end."""
     a, b, c, d = unit.T[:4]
     return np.log(0.01 + a) * (1 + b) + 3 * np.abs(c - d)
+
+
+def fading(unit):
+    """Any count of inputs. All of them act, each less than the one before."""
+    weights = 1 / (1 + np.arange(unit.shape[1]) / 3)
+    bump = np.exp(-2 * (unit - 0.3) ** 2 @ weights**2)
+    return 2 + np.sin(1.2 * (unit - 0.5) @ weights) + 0.5 * bump + 0.3 * unit[:, 0] * unit[:, -1]

@@ -92,6 +92,22 @@ def test_transforms_terms_and_active_inputs_are_found():
     assert 1 - emulator.r_squared < (1 - Emulator.fit(x, y, bounds, transforms=False).r_squared) / 2
 
 
+def test_short_lengths_are_found_among_many_idle_inputs():
+    def simulator(x):
+        return x[:, 0] + np.sin(12 * x[:, 1]) / 2 + 0.4 * np.cos(9 * x[:, 2]) * np.sin(7 * x[:, 0])
+
+    emulator, x = fitted(simulator, 300, 30), fresh(500, 30)
+    assert np.flatnonzero(emulator.prior.active).tolist() == [0, 1, 2]
+    assert emulator.diagnose(x, simulator(x)).rmse < 0.1 * emulator.y.std()
+
+
+def test_a_widened_emulator_is_that_of_the_widened_prior(emulator):
+    wider, x = emulator.widened(3.0), fresh(20, 6)
+    afresh = Emulator(wider.prior, emulator.x, emulator.y)
+    np.testing.assert_allclose(wider.predict(x), afresh.predict(x))
+    np.testing.assert_allclose(wider.leave_one_out().variance, 9 * emulator.leave_one_out().variance)
+
+
 def test_terms_that_cancel_in_a_thin_region_are_found():
     x = fresh(100_000, 8)
     y = x.sum(axis=1) + x[:, 0] * x[:, 1]

@@ -1,6 +1,6 @@
 """The report of a history match."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcmfp.batch.store import Store
 from hpcmfp.report import catchment_plots, history_plots, history_text
+from hpcmfp.report.history_plots import DRAWN_INPUTS, FAINT
 from hpcmfp.report.parts import Plot, Section, Table
 from hpcmfp.studies.history import saved
 from hpcmfp.studies.history.sample import FixedSample
@@ -51,17 +52,24 @@ def _waves_table(waves: list[Entry]) -> Table:
     return _table("waves", caption, rows, {"share left": ".4g", "by search": ".3g"})
 
 
-def _forecast_table(forecasts: Entry) -> Iterator[Table]:
+def _resolving(pairs: Iterable[tuple[float, float]]) -> str:
+    """A format with digits enough to show each (value, spread)'s spread in its value."""
+    ratio = max((abs(value) / spread for value, spread in pairs if spread), default=1.0)
+    return f".{int(np.clip(np.log10(ratio + 1) + 3, 5, 15))}g"
+
+
+def _forecast_table(made: Entry, correlated: bool) -> Table:
     rows = [
         {"output": name, "expectation": entry["expectation"], "sd": entry["sd"]}
-        | {f"uncorrelated {key}": value for key, value in entry["without_correlation"].items()}
+        | {f"uncorrelated {key}": value for key, value in entry["without_correlation"].items() if correlated}
         | {"observed": entry["observed"], "error in sd": entry["error_in_sd"], "within 2 sd": entry["covered"]}
-        for name, entry in forecasts.items()
-        if entry["sd"] is not None
+        for name, entry in made.items()
     ]
-    caption = "Forecasts, with the discrepancy's correlation and without it. They use no observation of these outputs."
-    if rows:
-        yield _table("forecast", caption, rows, {"error in sd": "+.2f", "sd": ".3g", "uncorrelated sd": ".3g"})
+    both = ", with the discrepancy's correlation and without it" * correlated
+    digits = _resolving((row["expectation"], row["sd"]) for row in rows)
+    formats = dict.fromkeys(["expectation", "uncorrelated expectation", "observed"], digits)
+    formats |= {"error in sd": "+.2f", "sd": ".3g", "uncorrelated sd": ".3g"}
+    return _table("forecast", f"Forecasts{both}. They use no observation of these outputs.", rows, formats)
 
 
 def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]) -> Section:
@@ -77,7 +85,7 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
         | {"transformed (warp)": ", ".join(f"{key} ({warp:.2g})" for key, warp in entry["warps"].items()) or None}
         | {
             "linked": entry["linked"] or None,
-            "internal sd": entry.get("internal"),
+            "internal sd": entry["internal"],
             "its R²": entry["internal_r_squared"],
         }
         for wave, name, entry in emulators
@@ -122,6 +130,15 @@ def _variances(emulators: list[tuple[str, str, Entry]]) -> Section:
     return Section("Variances", [table, Plot("variance-shares", caption, draw, 0.9 + 0.22 * len(shares))])
 
 
+def _ranges_table(given: dict[str, list[float]], left: dict[str, list[float]]) -> Table:
+    ends = "lower", "upper", "left from", "left to"
+    names = sorted(given, key=lambda name: round(np.ptp(left[name]) / np.ptp(given[name]), 2))
+    rows = [{"input": name} | dict(zip(ends, given[name] + left[name], strict=True)) for name in names]
+    caption = "Each input's range, and how much of it the remaining sample spans. The most narrowed come first."
+    digits = _resolving((low, high - low) for low, high in left.values())
+    return _table("ranges", caption, rows, dict.fromkeys(ends, digits))
+
+
 def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     identity = store.attributes["identity"]
     names, bounds = identity["inputs"], np.array(identity["bounds"])
@@ -130,9 +147,9 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     for arrays, wave in left:
         caption = (
             f"The implausible share after wave {wave['wave']}, with two inputs fixed and the others free. "
-            "Curves give it for one input, from 0 to 1. Where little is left anywhere, both scales are stretched."
-        ) + f" These are the {history_plots.DRAWN_INPUTS} most constrained inputs." * (
-            len(names) > history_plots.DRAWN_INPUTS
+            "Curves give it for one input, from 0 to 1."
+            + " If little is left in every map, both scales are stretched." * (wave["volume"] < FAINT)
+            + f" These are the {DRAWN_INPUTS} most constrained inputs." * (len(names) > DRAWN_INPUTS)
         )
         draw = partial(
             history_plots.heat_maps, fixed=fixed, names=names, wave=arrays, volume=wave["volume"], last=left[-1][0]
@@ -144,9 +161,7 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
             Plot("region", f"Points of the region after wave {left[-1][1]['wave']}, on axes of its own size.", draw)
         )
     if ranges := result.get("remaining_ranges"):
-        columns = {"input": names, "lower": bounds[:, 0], "upper": bounds[:, 1]}
-        columns |= {"left from": [ranges[name][0] for name in names], "left to": [ranges[name][1] for name in names]}
-        parts.append(Table("ranges", "Each input's range, and how much of it the remaining sample spans.", columns))
+        parts.append(_ranges_table(dict(zip(names, bounds.tolist(), strict=True)), ranges))
         for name, caption in ("region", "A uniform sample of the region."), ("next_design", "Where to run next."):
             values = np.asarray(store.array("", name)[...])
             parts.append(Table(name.replace("_", "-"), caption, dict(zip(names, values.T, strict=True)), reach="csv"))
@@ -170,21 +185,23 @@ def unfinished_sections(store: Store) -> Iterator[Section]:
 
 def sections(store: Store, result: Entry) -> Iterator[Section]:
     waves, forecasts = result["waves"], result["forecast"]
-    yield Section(
-        "History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *_forecast_table(forecasts)]
-    )
+    made = {name: entry for name, entry in forecasts.items() if entry["sd"] is not None}
+    correlation = result["discrepancy_correlation"]
+    tables = [_forecast_table(made, bool(correlation))] if made else []
+    yield Section("History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *tables])
     runs = "runs at the least implausible inputs" if result["empty"] else "runs in the region that is left"
     if hydrograph := list(catchment_plots.hydrograph(store, f"{runs}, with no discrepancy added")):
         yield Section("Rain and flow", hydrograph, terminal=False)
     yield from _details(store, list(saved.finished_waves(store)), result)
-    if (correlation := result["discrepancy_correlation"]) and len(names := result["outputs"]) > 1:
+    if correlation and len(names := result["outputs"]) > 1:
         caption = "Correlation of the outputs' internal discrepancies, as a mean over the last experiments."
         plot = Plot("correlation", caption, partial(catchment_plots.correlation_matrix, names, np.array(correlation)))
         table = Table("correlation", caption, {"": names} | dict(zip(names, correlation, strict=True)), reach="csv")
         yield Section("Internal discrepancy", [plot, table])
-    if made := {name: entry for name, entry in forecasts.items() if entry["sd"] is not None}:
-        shown = dict(list(made.items())[:_DRAWN_OUTPUTS])
-        caption = "Expectations with 1 and 2 sd. The observation, with 2 sd of its error, had no part in them."
-        plot = Plot("forecast", caption, partial(history_plots.forecasts, entries=shown), 0.3 + 1.2 * len(shown))
-        yield Section("Forecast", [plot])
+    if shown := dict(list(made.items())[:_DRAWN_OUTPUTS]):
+        caption = "Expectations with 1 and 2 sd."
+        if any(entry["observed"] is not None for entry in shown.values()):
+            caption += " The observation, in orange with 2 sd of its error, had no part in them."
+        draw = partial(history_plots.forecasts, entries=shown, correlated=bool(correlation))
+        yield Section("Forecast", [Plot("forecast", caption, draw, 0.3 + 1.2 * len(shown))])
     yield Section("Methods", [history_text.methods(result)], terminal=False)

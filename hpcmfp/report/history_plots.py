@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DRAWN_INPUTS = 10
+FAINT = 0.2  # heat maps in which no cell keeps this share would all be one red, so their scale is stretched
 
 _BINS, _COUNTED_POINTS, _FEWEST_COUNTED = 16, 400_000, 5000
-_FAINT = 0.2
 _PANEL = 0.92  # of its place in the grid
 
 
@@ -105,7 +105,7 @@ def heat_maps(
 ) -> None:
     """Counted on the fixed sample or, where few of its points are left, on the region's own."""
     from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
+    from matplotlib.colors import Normalize, PowerNorm
 
     shown = _most_constrained(last["region"], fixed.bounds)
     every = _cells(fixed.points(np.ones(fixed.size, bool), _COUNTED_POINTS), fixed.bounds)[:, shown]
@@ -124,8 +124,8 @@ def heat_maps(
     axes = _grid(figure, [names[index] for index in shown], fixed.bounds[shown])
     maps = {pair: share_left(*pair) for pair in combinations(range(len(shown)), 2)}
     most = max((values.max() for values in maps.values()), default=1.0)
-    faint = most < _FAINT  # then all would be one red, so the scale is stretched
-    colours = ScalarMappable(Normalize(0.0, most), "Reds_r") if faint else ScalarMappable(Normalize(0.0, 1.0), "Reds")
+    faint = most < FAINT
+    colours = ScalarMappable(*(PowerNorm(0.5, 0, most), "Reds_r") if faint else (Normalize(0, 1), "Reds"))
     for (column, row), values in maps.items():
         extent = column, column + _PANEL, -row - 1, -row - 1 + _PANEL
         image = colours.to_rgba(values.T if faint else 1 - values.T)
@@ -151,13 +151,13 @@ def close_up(figure: "Figure", points: np.ndarray, names: list[str], bounds: np.
         axes.stairs(0.85 * counts / counts.max() - index - 1, index + edges, baseline=-index - 1, color="C0")
 
 
-def forecasts(figure: "Figure", entries: dict[str, dict[str, Any]]) -> None:
+def forecasts(figure: "Figure", entries: dict[str, dict[str, Any]], correlated: bool) -> None:
     for (name, entry), axes in zip(entries.items(), figure.subplots(len(entries), squeeze=False)[:, 0], strict=True):
-        rows = {
-            "from the region alone": entry["unadjusted"],
+        both = {
             "adjusted, discrepancies uncorrelated": entry["without_correlation"],
             "adjusted, with their correlation": entry,
         }
+        rows = {"from the region alone": entry["unadjusted"]} | (both if correlated else {"adjusted": entry})
         for place, row in enumerate(rows.values()):
             for width in 1, 2:
                 colour = "C0" if row is entry else "C6"

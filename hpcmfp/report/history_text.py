@@ -23,8 +23,8 @@ def _empty(wave: dict[str, Any]) -> str:
         f"The region is empty: in wave {wave['wave']}, no input matches {miss['output']}"
         + f" together with {some(others)}" * bool(others)
         + " and the earlier waves" * (wave["wave"] > 1)
-        + f". The least implausible is at {score}, where {miss['output']} is expected to be {miss['expectation']:.4g} "
-        f"against {miss['observed']:.4g} observed. Either the simulator cannot reproduce the observations within "
+        + f". The least implausible is at {score}, where {miss['output']} is expected to be {miss['expectation']:.6g} "
+        f"against {miss['observed']:.6g} observed. Either the simulator cannot reproduce the observations within "
         "these ranges, or the discrepancy is larger than stated."
     )
 
@@ -33,13 +33,18 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
     for wave in waves:
         if failed := wave["failed_runs"] + wave["failed_other_runs"]:
             first = f" The first: {wave['failure']}" if wave["failure"] else ""
-            yield f"In wave {wave['wave']}, {failed:,} of the runs failed, and were left out.{first}"
+            yield f"In wave {wave['wave']}, {failed:,} of the runs failed. Failed runs are left out.{first}"
+        if wave["wave"] == 1 and wave["runs"] < (wave["table_rows"] or 0):
+            yield (
+                f"Wave 1 used {wave['runs']:,} of the table's {wave['table_rows']:,} rows. "
+                "The others are outside the inputs' ranges, or beyond the wave's `runs`."
+            )
         for status, why in _WHY_UNUSED.items():
             if names := [name for name, output in wave["outputs"].items() if output["status"] == status]:
                 reason = why.format(**wave["outputs"][names[0]])
                 also = f" The same holds for {some(names[1:])}." * (len(names) > 1)
                 yield f"In wave {wave['wave']}, {names[0]} rules nothing out: {reason}.{also}"
-        if names := [name for name, output in wave["outputs"].items() if "failed" in output.get("internal", "")]:
+        if names := [name for name, output in wave["outputs"].items() if "failed" in str(output.get("internal"))]:
             yield f"In wave {wave['wave']}, the internal sd of {some(names)} is the maximum: its emulator failed."
         if wave["empty"]:
             yield _empty(wave)
@@ -61,13 +66,17 @@ def methods(result: dict[str, Any]) -> str:
             * bool(wave["experiments"])
             + f", and ruled out inputs whose {measure} implausibility exceeded {wave['cutoff']:g} sd."
         )
-    forecast = (
-        " Forecasts are Bayes linear adjustments by the matched observations, with the best input uniform over it."
-    )
+    share, volume = waves[-1]["non_implausible_fraction"], waves[-1]["volume"]
+    sentences.append(f"The share left of a fixed uniform sample of {result['sample']:,} inputs was {share:.3g}.")
+    if volume != share:
+        sentences.append(f"Subset simulation put the remaining region at {volume:.2g} of the box.")
+    if any(entry["sd"] for entry in result["forecast"].values()):
+        sentences.append(
+            "Forecasts are Bayes linear adjustments by the matched observations, with the best input uniform over "
+            "the remaining region."
+        )
     return (
         "Inputs were history matched with Bayes linear emulators (Craig et al. 1997; Vernon et al. 2010). Each has a "
         "quadratic trend with terms chosen by BIC, a Gaussian-correlated residual and a nugget, fitted by restricted "
         "maximum likelihood, and was validated on runs held out of the fit. "
-        f"{' '.join(sentences)} The region that is left holds {waves[-1]['non_implausible_fraction']:.3g} of a fixed "
-        f"uniform sample of {result['sample']:,} points." + forecast * any(e["sd"] for e in result["forecast"].values())
-    )
+    ) + " ".join(sentences)

@@ -5,6 +5,7 @@ python -m scripts.benchmarks.large_match [INPUTS RUNS]
 The match has three waves of that many runs, four observed outputs and one forecast.
 """
 
+import os
 import sys
 import time
 from tempfile import TemporaryDirectory
@@ -46,9 +47,9 @@ def match(inputs, runs):
         "match": {"runs": runs},
     }
     with TemporaryDirectory() as store:
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.perf_counter(), sum(os.times()[:4])  # the worker's too
         result = hpcmfp.run(config, store, workers=1)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
         survives = hpcmfp.load_region(store).contains(np.transpose([*truth.values()]))[0]
     print(
         f"match, {inputs} inputs, {runs} runs: {wall:.0f} s, {cpu:.0f} CPU seconds; "
@@ -57,7 +58,7 @@ def match(inputs, runs):
 
 
 if __name__ == "__main__":
-    for size in [tuple(map(int, sys.argv[1:]))] if sys.argv[1:] else [(30, 1000), (30, 3000), (9, 5000)]:
+    for size in [tuple(map(int, sys.argv[1:]))] if sys.argv[1:] else [(30, 1000), (30, 3000)]:
         for simulator in ridge, fading:
             emulate(simulator, *size)
         match(*size)

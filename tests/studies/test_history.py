@@ -182,8 +182,15 @@ def test_a_table_with_gaps_repeats_and_a_missing_observation():
     result = run("outputs.wave.observed=nan")
     assert result["waves"][0]["outputs"]["wave"]["status"] == "not observed"
     assert result["waves"][0]["non_implausible_fraction"] == pytest.approx(exact_share(), rel=0.1)
+    assert "used 69 of the table's 70 rows" in succeed("report", "out.zarr", "--no-html")
     blind = run("outputs.wave.observed=nan", "outputs.next.observed=50", out="other.zarr")["forecast"]["next"]
     assert blind["expectation"] == result["forecast"]["next"]["expectation"] and not blind["covered"]
+
+
+def test_a_precise_forecast_is_printed_with_the_digits_of_its_sd():
+    write_table(design(), next=101_325 + outputs(design())["next"])
+    expectation = run()["forecast"]["next"]["expectation"]
+    assert f" {expectation:.2f}" in succeed("report", "out.zarr", "--no-html")
 
 
 def test_an_empty_region_is_a_finding_and_the_last_cut_can_be_made_again():

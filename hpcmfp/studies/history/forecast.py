@@ -58,6 +58,6 @@ def make_forecast(waves: Waves) -> dict[str, Any]:
                 "measurement_sd": measurement_sd,
                 "error_in_sd": float(error),
                 "covered": None if np.isnan(error) else bool(abs(error) <= 2),
-                "emulator": summary.of_target(setup, target, points),
+                "emulator": summary.of_target(setup, name, target, evidence, points),
             }
     return found

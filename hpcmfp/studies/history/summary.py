@@ -11,7 +11,7 @@ from hpcmfp.bayes_linear.region import Sample
 from hpcmfp.studies.config import strict_json
 from hpcmfp.studies.history.rounds import Runs
 from hpcmfp.studies.history.setup import Setup
-from hpcmfp.studies.history.targets import Evidence
+from hpcmfp.studies.history.targets import Evidence, Experiments
 
 TOO_FEW = "too few runs"
 
@@ -33,7 +33,15 @@ def status(target: Target) -> str:
     return "used" if target.emulator.informative else "constant"
 
 
-def of_target(setup: Setup, target: Target, points: np.ndarray) -> dict[str, Any]:
+def _internal_source(target: Target, experiments: Experiments | None) -> str | None:
+    if experiments is None:
+        return None
+    if isinstance(target.internal_sd, Emulator):
+        return "emulated"
+    return "maximum, as its emulator failed" if experiments.emulated else "maximum"
+
+
+def of_target(setup: Setup, name: str, target: Target, evidence: Evidence, points: np.ndarray) -> dict[str, Any]:
     emulator, internal, inputs = target.emulator, target.internal_sd, np.array(setup.simulator.inputs)
     warps, widening = emulator.prior.trend_warps, emulator.widening
     assert emulator.held_out
@@ -50,6 +58,7 @@ def of_target(setup: Setup, target: Target, points: np.ndarray) -> dict[str, Any
         "held_out": _checks(emulator.held_out, 1.0),
         "leave_one_out": _checks(emulator.leave_one_out(), widening if np.isfinite(widening) else 1.0),
         "widening": widening,
+        "internal": _internal_source(target, evidence.experiments) if setup.outputs[name].internal_sd is None else None,
         "internal_r_squared": internal.r_squared if isinstance(internal, Emulator) else None,
         "variances": target.variances(points),
     }
@@ -83,10 +92,7 @@ def of_wave(
     wave, runs = evidence.wave, new.get("runs", evidence.runs)
     outputs: dict[str, dict[str, Any]] = {name: {"status": TOO_FEW} for name in wave.outputs or ()}
     for name, target in cut.targets.items():
-        outputs[name] = of_target(setup, target, before)
-        if evidence.experiments and setup.outputs[name].internal_sd is None:
-            failed = "maximum, as its emulator failed" if evidence.experiments.emulated else "maximum"
-            outputs[name]["internal"] = "emulated" if isinstance(target.internal_sd, Emulator) else failed
+        outputs[name] = of_target(setup, name, target, evidence, before)
         if np.isnan(target.observed):
             outputs[name]["status"] = "not observed"
         elif name in cut.used:
@@ -96,6 +102,7 @@ def of_wave(
         "non_implausible_fraction": float(kept.mean()),
         "volume": float(after.volume),
         "runs": len(runs.x),
+        "table_rows": setup.simulator.finished and len(setup.simulator.finished[0]),
         "fast_runs": wave.fast_runs,
         "experiments": wave.experiments,
         "failed_runs": int(np.isnan(runs.y).any(axis=1).sum()),

@@ -189,8 +189,9 @@ def test_a_table_with_gaps_repeats_and_a_missing_observation():
 
 def test_a_precise_forecast_is_printed_with_the_digits_of_its_sd():
     write_table(design(), next=101_325 + outputs(design())["next"])
-    expectation = run()["forecast"]["next"]["expectation"]
-    assert f" {expectation:.2f}" in succeed("report", "out.zarr", "--no-html")
+    forecast = run("outputs.wave.observed=nan", "outputs.ring.measurement_sd=0.1")["forecast"]["next"]
+    row = next(line for line in succeed("report", "out.zarr", "--no-html").splitlines() if line.startswith("next"))
+    assert float(row.split()[1]) == pytest.approx(forecast["expectation"], abs=forecast["sd"] / 20)
 
 
 def test_an_empty_region_is_a_finding_and_the_last_cut_can_be_made_again():

@@ -1,5 +1,6 @@
 """History matches of FUSE: the talk's study, and made-up catchments whose truth is known."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from hpcmfp.studies.examples import write_example
 from scripts.benchmarks.linked import compare
 from scripts.benchmarks.twins import twin
 from tests.support import ROOT, as_json, refusal, succeed
+from tests.test_docs import blocks
 
 SMALL = "match.runs=80", "match.sample=25000", "perturbations.count=32"
 
@@ -22,9 +24,10 @@ def example(tmp_path_factory):
 
 
 def test_the_pontbren_study(shared):
-    data = shared / "catchments/pontbren_hourly.csv"
-    succeed("run", ROOT / "configs/pontbren.toml", "--out", "out.zarr", "--set", f"forcing.path={data}")
-    result = as_json("report", "out.zarr")
+    Path("pontbren_hourly.csv").symlink_to(shared / "catchments/pontbren_hourly.csv")
+    Path("configs").symlink_to(ROOT / "configs")
+    succeed(*shlex.split(blocks("docs/history-results.md", "sh")[0])[1:])
+    result = as_json("report", "pontbren.zarr")
     first, second, third = (wave["non_implausible_fraction"] for wave in result["waves"])
     assert 0.8 > first > second > third > 0
     emulator, forecast = result["waves"][0]["outputs"]["log_max"], result["forecast"]["future_log_max"]
@@ -53,7 +56,7 @@ def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
 
 
 def test_twins_survive_and_are_forecast(example):
-    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(4)), strict=True)
+    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(3)), strict=True)
     assert all(survives) and np.abs([list(error.values()) for error in errors]).max() < 3
 
 

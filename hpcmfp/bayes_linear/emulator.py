@@ -17,6 +17,7 @@ from hpcmfp.errors import InputError
 
 FEWEST_RUNS, MOST_RUNS, MOST_INPUTS = 8, 10_000, 200
 MOST_WIDENING = 10.0  # an emulator that needs more is wrong in kind, and no factor can be trusted to repair it
+LARGEST_OUTPUT = 1e140  # a variance must be a float too
 
 _HELD_OUT, _FOLDS = 100, 5
 _BLOCK_VALUES = 2**18
@@ -84,9 +85,13 @@ class Emulator:
         points, values = _usable_runs(x, y, len(box))
         if len(np.unique(points, axis=0)) < FEWEST_RUNS:
             raise InputError(f"An emulator needs at least {FEWEST_RUNS} distinct runs that did not fail.")
-        allowed = (np.ptp(points, axis=0) > 0) & (True if active is None else np.asarray(active, bool))
-        if not allowed.any():
-            raise InputError("active must mark, with True, at least one input that varies.")
+        if np.abs(values).max() > LARGEST_OUTPUT or 0 < np.ptp(values) < 1 / LARGEST_OUTPUT:
+            raise InputError("An output is too large or small for its variance to be held. Emulate its logarithm.")
+        marks = np.ones(len(box), bool) if active is None else np.asarray(active)
+        if marks.dtype != bool or marks.shape != (len(box),):
+            raise InputError(f"active needs True or False for each of the {len(box)} inputs.")
+        if not (allowed := marks & (np.ptp(points, axis=0) > 0)).any():
+            raise InputError("At least one active input must vary between the runs.")
         if fast is not None and len(fast.prior.bounds) != len(box):
             raise InputError("The fast emulator must have the same inputs.")
         estimate = partial(estimate_prior, bounds=box) if fast is None else partial(estimate_linked_prior, fast=fast)

@@ -217,3 +217,12 @@ def test_saving_needs_no_pickle(emulator):
 def test_bad_input_is_named(x, y, bounds, message):
     with pytest.raises(InputError, match=message):
         Emulator.fit(x, y, bounds)
+
+
+@pytest.mark.parametrize(
+    ("scale", "active", "message"),
+    [(1e200, None, "logarithm"), (1e-200, None, "logarithm"), (1, [0, 1, 2], "True or False"), (1, [True], "each")],
+)
+def test_outputs_past_a_floats_range_and_indices_for_marks_are_refused(scale, active, message):
+    with pytest.raises(InputError, match=message):
+        fitted(lambda x: scale * ishigami(x), 20, 3, active=active)

@@ -164,7 +164,7 @@ def test_doubtful_print_is_a_failure(text):
 def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail():
     def simulate(a):
         assert (a < 0.9).all()
-        return 1e-30 * a
+        return np.where(a < 0.01, 1e300, 1e-30 * a)
 
     config = {
         "study": "history_match",
@@ -173,7 +173,7 @@ def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail():
     }
     config |= {"outputs": {"y": {"observed": 5e-31, "measurement_sd": "10%"}}, "waves": {"runs": 100}}
     wave = hpcmfp.run(config, "out.zarr", workers=1)["waves"][0]
-    assert wave["failed_runs"] == 10 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
+    assert wave["failed_runs"] == 11 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
 
 
 def test_a_table_with_gaps_repeats_and_a_missing_observation():

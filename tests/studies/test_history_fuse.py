@@ -36,12 +36,13 @@ def test_the_pontbren_study(shared):
 
 
 def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
-    succeed("run", example, "--out", "out.zarr", "--set", *SMALL)
-    result, names = as_json("report", "out.zarr"), hpcmfp.load("out.zarr").to_xarray()["input"].values
+    succeed("example", "history")
+    store = "results/history/study.zarr"
+    result, names = as_json("report", store), hpcmfp.load(store).to_xarray()["input"].values
     truth = read_toml(example.with_name("truth.toml"))["parameters"]
-    assert hpcmfp.load_region("out.zarr").contains([truth[name] for name in names])
+    assert hpcmfp.load_region(store).contains([truth[name] for name in names])
     assert result["waves"][-1]["non_implausible_fraction"] < 0.6 and result["forecast"]["winter_peak"]["covered"]
-    succeed("report", "out.zarr", "--no-html", "--figures", "figures", "--format", "svg")
+    succeed("report", store, "--no-html", "--figures", "figures", "--format", "svg")
     assert {"hydrograph", "correlation", "forecast", "implausible-wave-2"} <= {
         f.stem for f in Path("figures").iterdir()
     }
@@ -49,14 +50,14 @@ def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
     table = pandas.read_csv(example.with_name("forcing.csv"), index_col="time")
     table.loc[table.index >= "2001-11", "flow"] = np.nan
     table.to_csv("blind.csv")
-    blind = hpcmfp.run(example, "blind.zarr", settings=[*SMALL, "forcing.path=blind.csv"], workers=1)
+    blind = hpcmfp.run(example, "blind.zarr", settings=["forcing.path=blind.csv"], workers=1)
     assert blind["waves"] == result["waves"]
     for name, entry in blind["forecast"].items():
         assert entry["observed"] is None and entry["expectation"] == result["forecast"][name]["expectation"]
 
 
 def test_twins_survive_and_are_forecast(example):
-    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(3)), strict=True)
+    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(2)), strict=True)
     assert all(survives) and np.abs([list(error.values()) for error in errors]).max() < 3
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.setup import Setup
-from hpcmfp.studies.history.simulator import RunFailed, Runner
+from hpcmfp.studies.history.simulator import RunFailed, Runner, without_diverged
 
 _REASON_BYTES = 320
 
@@ -57,8 +58,7 @@ class _RunRows:
             checkpoint.offer(state)
             attempt(start, stop := len(rows) if self.runner.together else start + 1)
             state["done"] = np.array(stop)
-        y = np.where(np.isfinite(state["y"]), state["y"], np.nan)
-        return {"x": self.points[point], "y": y, "failure": state["failure"]}
+        return {"x": self.points[point], "y": without_diverged(state["y"]), "failure": state["failure"]}
 
 
 def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) -> Round:
@@ -84,7 +84,7 @@ def read_runs(store: Store, group: str) -> Runs:
     if not len(failed := np.flatnonzero(np.isnan(y).any(axis=1))):
         return Runs(x, y)
     reason = bytes(np.asarray(store.array(group, "failure")[int(failed[0])])).rstrip(b"\0").decode(errors="replace")
-    reason = reason or "an output was not a finite number"
+    reason = reason or f"an output was not a number, or was larger than {LARGEST_OUTPUT:g}"
     if np.isnan(y).all():
         shutil.rmtree(store.path / group / "y")
         raise InputError(f"All {len(y)} runs of {group} failed. The first, at {x[0].tolist()}: {reason}")

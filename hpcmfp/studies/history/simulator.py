@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 
 from hpcmfp.batch.store import Variable
-from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
+from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.config import OwnSimulatorConfig
 from hpcmfp.studies.user_code import load_object
@@ -35,6 +35,11 @@ class Runner(Protocol):
 
 class RunFailed(Exception):
     pass
+
+
+def without_diverged(y: np.ndarray) -> np.ndarray:
+    """NaN in place of what is infinite, or so large that it is a solver's last step before that."""
+    return np.where(np.abs(y) <= LARGEST_OUTPUT, y, np.nan)
 
 
 @dataclass(frozen=True)
@@ -116,4 +121,4 @@ def read_finished(config: OwnSimulatorConfig) -> tuple[np.ndarray, np.ndarray]:
                 f"Fewer than {FEWEST_RUNS} of the {len(x)} runs in {config.simulator.path} have {name} in its range, "
                 f"{lower:g} to {upper:g}. Add runs, or correct inputs.{name}."
             )
-    return x, y
+    return x, without_diverged(y)

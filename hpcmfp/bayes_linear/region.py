@@ -102,7 +102,7 @@ class Region:
             kind = rng.choice(4, count, p=[0.45, 0.25, 0.1, 0.2])
             one, other = seeds[rng.integers(len(seeds), size=(2, count))]
             move = (one - other) * np.r_[steps, 1.0, 0.0][kind, None]
-            move[kind < 2] *= rng.lognormal(0, 0.5, ((kind < 2).sum(), 1))
+            move[kind < 2] *= rng.lognormal(0, 0.5, (np.count_nonzero(kind < 2), 1))
             single = np.eye(inputs, dtype=bool)[rng.integers(inputs, size=count)]
             move[kind == 1] *= (single | (rng.random(move.shape) < 0.3))[kind == 1]
             move[kind == 3] = (single * (upper - lower) * rng.random((count, 1)))[kind == 3]

@@ -61,7 +61,7 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
     least_size = 1e-10 * np.einsum("ij,ij->j", terms, terms) + 1e-300
     most, linear = min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS), np.flatnonzero(degree == 1)
     # Inside a thin region, terms cancel and none helps alone. So all the linear ones start in, if there is room.
-    chosen, best, starters = [], 0, list(linear) if 1.5 * len(linear) < most else []
+    chosen, best, starters = [], 0, linear.tolist() if 1.5 * len(linear) < most else []
     while True:
         chosen.append(best)
         direction = left[:, best] / np.linalg.norm(left[:, best])

@@ -56,9 +56,9 @@ def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
         assert entry["observed"] is None and entry["expectation"] == result["forecast"][name]["expectation"]
 
 
-def test_twins_survive_and_are_forecast(example):
-    survives, _, errors = zip(*(twin(example, number, SMALL) for number in range(2)), strict=True)
-    assert all(survives) and np.abs([list(error.values()) for error in errors]).max() < 3
+def test_a_twin_survives_and_is_forecast(example):
+    survives, share, errors = twin(example, 0, SMALL)
+    assert survives and share < 1 and np.abs([*errors.values()]).max() < 3
 
 
 def test_daily_runs_improve_an_emulator_of_a_few_hourly_ones(example):

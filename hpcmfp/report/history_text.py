@@ -53,6 +53,8 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
             yield f"There is no forecast of {name}: {entry['status']}."
         elif entry["status"] != "used":
             yield f'Do not rely on the forecast of {name}: its emulator\'s status is "{entry["status"]}".'
+        elif "failed" in str(entry["emulator"]["internal"]):
+            yield f"The forecast of {name} may be too wide: its internal sd is the maximum, as that emulator failed."
 
 
 def methods(result: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hpcmfp
-from hpcmfp.bayes_linear import latin_hypercube
+from hpcmfp.bayes_linear import Emulator, latin_hypercube
 from hpcmfp.studies.history.command import read_outputs
 from hpcmfp.studies.history.saved import load_region
 from hpcmfp.studies.history.simulator import RunFailed
+from hpcmfp.studies.history.targets import _internal_sd
 from tests.support import as_json, refusal, succeed
 
 MODEL = """
@@ -120,6 +122,18 @@ magnitude = [0.5, 1.5]
     page = browser.new_page()
     page.goto(Path("page.html").resolve().as_uri())
     assert page.locator("img").count() >= 7 and len(Path("tables/next-design.csv").read_text().splitlines()) == 51
+
+
+def test_one_odd_experiment_does_not_set_the_internal_sd_everywhere():
+    x = design(40)
+    sds = 0.05 + 0.1 * x[:, 0] + 1e-4 * np.sin(9 * x[:, 1])
+    emulator = Emulator.fit(x, sds, [[0, 1]] * 2)
+    odd = emulator.held_out.simulated + 0.1 * (np.arange(40) == 0)
+    surprised = replace(emulator, held_out=emulator.held_out._replace(simulated=odd))
+    kept = _internal_sd("y", sds, surprised)
+    assert not kept.valid and kept.predict([0.5, 0.5])[0] == pytest.approx(0.1, abs=0.001)
+    useless = replace(emulator, held_out=emulator.held_out._replace(simulated=odd + 1))
+    assert _internal_sd("y", sds, useless) == sds.max()
 
 
 def test_a_command_gives_what_the_function_would():

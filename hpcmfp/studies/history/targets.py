@@ -59,7 +59,7 @@ class Evidence:
 def _internal_sd(name: str, sds: np.ndarray, emulator: Emulator | None) -> float | Emulator:
     """Only the mean of sigma^2 is used, so an emulator is widened to its mean square error, and not for its tails.
 
-    If it then fails validation, it gives way to the maximum.
+    It gives way to the maximum if it then fails validation, and errs more than a constant would.
     """
     if np.isnan(sds).all():
         raise InputError(
@@ -67,6 +67,8 @@ def _internal_sd(name: str, sds: np.ndarray, emulator: Emulator | None) -> float
         )
     if emulator and (held := emulator.held_out) and np.isfinite(emulator.widening) and held.variance.any():
         emulator = emulator.widened(max(held.rmse / np.sqrt(held.variance.mean()), 1.0) / emulator.widening)
+        if held.rmse < np.nanstd(sds):
+            return emulator
     return emulator if emulator and emulator.valid else float(np.nanmax(sds))
 
 

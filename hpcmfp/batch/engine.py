@@ -31,6 +31,8 @@ class _ChunkWriter:
 
     def __call__(self, task: tuple[int, range]) -> None:
         work, rows, worker = self.rounds[task[0]], task[1], get_worker()
+        if self.store.holds(work, rows):
+            return
         closing = Status.closing, Status.closing_gracefully, Status.closed
         checkpoint = Checkpoint(self.store.checkpoint_file(work.group, rows), lambda: worker.status in closing)
         self.store.write(work, rows, work.compute(rows, checkpoint))
@@ -121,7 +123,7 @@ class Engine:
             return None
 
         study, record = self.store.attributes["identity"].get("study", "study"), self._journal.record
-        tasks = Tasks(self.pool, self._journal, f"{study} {label}", items, saved_state)
+        tasks = Tasks(self.pool, self._journal, f"{label} ({study})", items, saved_state)
         results: list[Any] = [None] * len(items)
         record.stage, record.seconds_left = label, None
         pace, total = Pace(len(items), checkpoints), done + len(items)

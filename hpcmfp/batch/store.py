@@ -238,6 +238,9 @@ class Store:
     def checkpoint_file(self, group: str, rows: range) -> Path:
         return self.path / _CHECKPOINTS / f"{group.replace('/', '.')}-{rows.start}-{rows.stop}.npz"
 
+    def holds(self, work: Round, rows: range) -> bool:
+        return all(Column(self.path / work.group / name).holds(rows) for name in work.outputs)
+
     def write(self, work: Round, rows: range, values: dict[str, np.ndarray]) -> None:
         for name, output in work.outputs.items():
             if not output.allow_nan and np.isnan(values[name]).any():

@@ -1,7 +1,6 @@
 """Run one function over many items on a pool, trying again whatever is lost."""
 
 import pickle
-import re
 import threading
 import time
 import traceback
@@ -64,8 +63,9 @@ class Tasks:
     ) -> None:
         self._pool, self._journal, self._items, self._saved_state = pool, journal, items, saved_state
         self._id = uuid.uuid4().hex
-        self._prefix = re.sub(r"\W", "_", name)  # the dashboard shows a key up to its first hyphen
+        self._prefix = name.replace("-", " ")  # the dashboard shows a key up to its first hyphen
         self._running: dict[int, Future] = {}
+        self._shown: list[Future] = []
         self._finished: SimpleQueue[Future] = SimpleQueue()
         self._errors: Counter[int] = Counter()
         self._deaths: dict[tuple[int, object], list[tuple[str, str]]] = defaultdict(list)
@@ -82,7 +82,7 @@ class Tasks:
         finally:
             _SHARED.pop(self._id, None)
             if client.status == "running":
-                client.cancel(list(self._running.values()))
+                client.cancel([*self._running.values(), *self._shown])
                 if not self._pool.in_process:
                     with suppress(Exception):  # a worker may die just now
                         client.unregister_worker_plugin(self._id)
@@ -104,7 +104,11 @@ class Tasks:
             future.add_done_callback(self._finished.put)
 
     def results(self, fetch: bool) -> Iterator[dict[int, Any]]:
-        """As tasks end, and every second or so: the new results by item. They are None unless fetched."""
+        """As tasks end, and every second or so: the new results by item. They are None unless fetched.
+
+        Unfetched tasks are kept, so that the dashboard's bar fills. Dask repeats those of a lost worker, so such a
+        task must return at once if its work is done.
+        """
         self._submit(range(len(self._items)))
         tend_at, untouched = 0.0, self._saved_state(None)
         while self._running:
@@ -131,7 +135,8 @@ class Tasks:
             except Exception:  # it was lost with its worker, and Dask is at it again
                 future.add_done_callback(self._finished.put)
                 continue
-            self._running.pop(number).release()
+            del self._running[number]
+            future.release() if fetch else self._shown.append(future)
             self._journal.record.advanced = True
             yield {number: result}
 

@@ -78,10 +78,9 @@ def test_the_dashboard_shows_the_studys_tasks(browser, monkeypatch):
         page = browser.new_page()
         page.goto(address[0], timeout=120_000)
         page.locator("canvas").first.wait_for(timeout=120_000)
-        bars = """() => [...Bokeh.documents[0]._all_models.values()]
-            .filter(model => model.data?.["show-name"]?.length).map(model => [model.data.name[0], model.data.all[0]])"""
-        [(name, count)] = wait_until(lambda: page.evaluate(bars))
-        assert name == "markov_forced_probabilities" and CHUNKS - 3 <= count <= CHUNKS
+        bars = """() => [...Bokeh.documents[0]._all_models.values()].map(model => model.data)
+            .filter(data => data?.["show-name"]?.length).map(data => [data.name[0], data.done[0]])"""
+        assert wait_until(lambda: page.evaluate(bars)) == [["forced probabilities (markov)", f"3 / {CHUNKS}"]]
         assert address[0] in wait_until(lambda: look()["dashboard"])
         release()
         assert run.wait(120) == 0

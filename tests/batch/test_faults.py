@@ -89,6 +89,19 @@ def test_passing_errors_and_any_number_of_stops_are_tried_again():
     assert fill(compute) == [0, 1, 4, 9, 16, 25]
 
 
+def test_the_finished_chunks_of_a_lost_worker_are_not_computed_again():
+    calls = Path("calls").resolve()
+
+    def compute(rows, _):
+        with calls.open("a") as stream:
+            stream.write(f"{rows.start} ")
+        if len(calls.read_text().split()) == 3:
+            os._exit(1)
+        return {"y": np.array(rows) ** 2}
+
+    assert fill(compute, holds_gil=True) == [0, 1, 4, 9, 16, 25] and len(calls.read_text().split()) == 4
+
+
 def test_a_worker_that_is_warned_saves_a_long_task_for_the_next():
     def compute(rows, checkpoint):
         if saved := checkpoint.load():

@@ -16,6 +16,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 DAMAGE = FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError  # what Zarr raises for a damaged node
 
+_LEVEL = -1  # it shrinks padding and repeats. Higher levels take several times as long to save a tenth on real numbers
+
 
 class Variable(NamedTuple):
     dimensions: tuple[str, ...]
@@ -40,7 +42,7 @@ def _create(folder: Path, like: Output | Variable, shape: tuple[int, ...], rows:
         shape=shape,
         chunks=tuple(max(size, 1) for size in (rows, *shape[1:])[: len(shape)]),
         fill_value=np.nan if np.dtype(settings["dtype"]).kind == "f" else None,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()],
+        compressors=[ZstdCodec(level=_LEVEL), Crc32cCodec()],
         dimension_names=like.dimensions,
         attributes={"description": like.description} | ({"units": units} if units else {}),
         **settings,
@@ -117,7 +119,7 @@ class Column:
             raise ValueError(f"Rows {rows.start} to {rows.stop - 1} are no longer a chunk of {self.folder}")
         chunk = np.full(self._array.chunks, self._array.fill_value, self._array.dtype)
         chunk[tuple(map(slice, (len(rows), *self._array.shape[1:])))] = values
-        data = bytes(Zstd(level=1).encode(chunk))
+        data = bytes(Zstd(level=_LEVEL).encode(chunk))
         _replace(self._file(rows.start), data + google_crc32c.value(data).to_bytes(4, "little"))
 
     def refit(self, output: Output, rows: int, chunk_rows: int) -> None:

@@ -1,6 +1,7 @@
 """The paper's estimator: the mean of the likelihood over members drawn from the prior (Eq. 2)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -48,11 +49,16 @@ class _TraceMembers:
         return mean_trace(self.problem.trace(task[0], members), repeats)
 
 
+def _stored(store: Store) -> Iterator[np.ndarray]:
+    """With each model's members side by side in memory, which NumPy reduces much faster."""
+    return map(np.asfortranarray, store.blocks("", "log_evidence"))
+
+
 def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
     """For each model, `count` members at evenly spaced quantiles of their weight; or the first, if it has none."""
     quantiles = (np.arange(count) + 0.5) / count
     reached, passed = np.zeros(len(sums.total)), np.zeros((len(sums.total), count), np.int64)
-    for block in store.blocks("", "log_evidence"):
+    for block in _stored(store):
         cumulative = reached + np.cumsum(np.exp(block - np.where(sums.total > 0, sums.peak, 0.0)), axis=0)
         for model, total in enumerate(sums.total):
             passed[model] += cumulative[:, model].searchsorted(quantiles * total)
@@ -71,7 +77,7 @@ def scoring_round(problem: EvidenceProblem, members: int) -> Round:
 
 def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
     engine.fill("forced probabilities", [scoring_round(problem, members)])
-    sums = reduce(add, map(LogMeanExp.of, engine.store.blocks("", "log_evidence")))
+    sums = reduce(add, map(LogMeanExp.of, _stored(engine.store)))
     means = enumerate(plain_estimates(sums))
     return [Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else mean for model, mean in means], sums
 

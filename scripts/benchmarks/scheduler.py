@@ -1,4 +1,4 @@
-"""What scheduling and storage cost, and how many cores one driver can keep busy.
+"""How many cores one driver can keep busy.
 
 Tasks sleep, so that two cores can stand in for thousands. Dask, TLS, the engine and the store are the real ones.
 """
@@ -37,7 +37,7 @@ def _engine(processes: int, threads: int) -> Iterator[Engine]:
             Engine(store, ours, partial(local_pool, processes, True, ours, threads)) as engine,
         ):
             engine.pool.client.wait_for_workers(processes)
-            _timed(engine, "warm", 2 * processes * threads, 0.2)
+            _timed(engine, "warm", processes * threads, 1)
             yield engine
 
 
@@ -57,9 +57,6 @@ def _efficiency(cores: int, seconds: float, task_cpu: float, beat_cpu: float) ->
 
 
 if __name__ == "__main__":
-    with _engine(2, 1) as engine:
-        wall, _ = _timed(engine, "overhead", 20, 2.0)
-        print(f"Two workers, tasks of 2 s: scheduling and storage take {1 - 20 / wall:.1%}")
     with _engine(PROCESSES, THREADS) as engine:
         cores, cpu = PROCESSES * THREADS, time.process_time()
         time.sleep(5)
@@ -67,11 +64,12 @@ if __name__ == "__main__":
         wall, cpu = _timed(engine, "ceiling", MOST_CHUNKS, 0)
         each = cpu / MOST_CHUNKS
         print(f"Empty tasks: {MOST_CHUNKS / wall:.0f} a second here; {each * 1e3:.2f} ms of the driver's CPU each")
+        print(f"So the ceiling of a driver with a core to itself is {1 / each:.0f} tasks a second")
         print(f"The idle driver takes {idle:.1%} of a core with {PROCESSES} worker processes")
         wall, _ = _timed(engine, "minute", MOST_CHUNKS, ROUND_SECONDS * cores / MOST_CHUNKS)
         print(f"{cores} sleeping cores, a round of {ROUND_SECONDS} s: efficiency {ROUND_SECONDS / wall:.1%}")
     beat = idle * heartbeat_interval(PROCESSES) / PROCESSES
     for seconds in 10, ROUND_SECONDS, 600:
-        counts = range(JOB_CORES, MOST_CHUNKS + 1, JOB_CORES)
+        counts = range(JOB_CORES, 10**5, JOB_CORES)
         most = max((cores for cores in counts if _efficiency(cores, seconds, each, beat) >= 0.9), default=0)
         print(f"Projection for rounds of {seconds} s, in jobs of {JOB_CORES} cores: 90% efficiency up to {most} cores")

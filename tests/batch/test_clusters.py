@@ -1,4 +1,3 @@
-import asyncio
 import re
 import subprocess
 import sys
@@ -12,8 +11,6 @@ import psutil
 import pytest
 import threadpoolctl
 from distributed import Client, LocalCluster
-from distributed.comm import connect
-from distributed.security import Security
 
 import hpcmfp
 from hpcmfp.batch import journal
@@ -31,6 +28,7 @@ from tests.batch.gated import (
     wait_until,
     write_gated_study,
 )
+from tests.batch.strangers import assert_refuse_strangers
 from tests.support import listening_addresses, write_study
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -56,12 +54,7 @@ def test_a_local_cluster_is_private(holds_gil):
         for acting in "api/v1", "api/v1/get_workers", "jupyter/", "hardware", "proxy/1/127.0.0.1/":
             with pytest.raises(urllib.error.HTTPError, match="404"):
                 DIRECT.open(f"{site}/{acting}")
-        stranger = Security.temporary().get_connection_args("client")
-        stranger["ssl_context"].verify_mode = 0  # the stranger trusts the cluster; the cluster must not trust back
-        for address in client.scheduler.address, *client.nthreads():
-            assert address.startswith("tls://127.0.0.1:")
-            with pytest.raises(OSError):
-                asyncio.run(connect(address, timeout=0.3, **stranger))
+        assert_refuse_strangers([client.scheduler.address, *client.nthreads()])
         for scratch in client.run(lambda dask_worker: dask_worker.local_directory).values():  # on the import path
             assert Path(scratch).parents[1].stat().st_mode & 0o777 == 0o700
         pools = engine.map("threads", lambda _: threadpoolctl.threadpool_info(), [0])[0]

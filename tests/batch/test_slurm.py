@@ -1,6 +1,7 @@
 """Studies on a real SLURM, which these tests start on loopback and stop again."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -17,6 +18,7 @@ import pytest
 from hpcmfp.studies.examples import write_example
 from scripts.benchmarks.kills import assert_identical
 from tests.batch.gated import assert_undisturbed, driver, held_workers, look, release, wait_until, write_gated_study
+from tests.batch.strangers import assert_refuse_strangers
 from tests.support import ROOT, as_json, hpcmfp, listening_addresses, refusal, require, succeed, write_study
 
 PROFILE = 'kind = "slurm"\njobs = 2\ncores = 1\nmemory = "1GB"\nwalltime = "00:20:00"\ninterface = "lo"\n'
@@ -143,6 +145,9 @@ def test_lost_jobs_are_replaced_and_never_count_against_a_task():
     )
     with driver(*RUN, module="impatient") as run:
         gone = held_workers()
+        [log] = Path("store-jobs").glob("*.log")
+        assert len(addresses := set(re.findall(r"\w+://[\d.:]+", log.read_text()))) == 3  # scheduler, nanny, worker
+        assert_refuse_strangers(addresses)
         for fault in ["scancel"], None, ["scontrol", "requeuehold"]:
             subprocess.run([*fault, *running("workers")], check=True) if fault else preempt_everything()
             gone += held_workers(beside=gone)

@@ -22,7 +22,7 @@ def test_the_readme():
     for line in blocks("README.md", "sh")[1].splitlines():
         succeed(*shlex.split(line, comments=True)[1:])
     assert as_json("report", "study.zarr")["converged"]
-    exec(blocks("docs/results.md", "python")[0], {})
+    exec(blocks("docs/store.md", "python")[0], {})
     succeed(*shlex.split(blocks("docs/reports.md", "sh")[0].splitlines()[-1])[1:])
     exec(blocks("docs/reports.md", "python")[0], {})
 

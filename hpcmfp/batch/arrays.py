@@ -13,6 +13,7 @@ import numpy as np
 import zarr
 from numcodecs import Zstd
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import LocalStore, StorePath
 
 DAMAGE = FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError  # what Zarr raises for a damaged node
 
@@ -88,7 +89,9 @@ class Column:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._array = zarr.open_array(folder, mode="r", zarr_format=3)
+        # Every task does this. `open_array` would queue them all for the one thread of Zarr's event loop.
+        metadata = json.loads((folder / "zarr.json").read_bytes())
+        self._array = zarr.Array.from_dict(StorePath(LocalStore(folder, read_only=True)), metadata)
         self.rows, self.chunk_rows = self._array.shape[0], self._array.chunks[0]
 
     @classmethod

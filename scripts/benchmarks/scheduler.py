@@ -69,7 +69,7 @@ if __name__ == "__main__":
         wall, _ = _timed(engine, "minute", MOST_CHUNKS, ROUND_SECONDS * cores / MOST_CHUNKS)
         print(f"{cores} sleeping cores, a round of {ROUND_SECONDS} s: efficiency {ROUND_SECONDS / wall:.1%}")
     beat = idle * heartbeat_interval(PROCESSES) / PROCESSES
-    for seconds in 10, ROUND_SECONDS, 600:
+    for seconds in 10, 30, ROUND_SECONDS:
         counts = range(JOB_CORES, 10**5, JOB_CORES)
         most = max((cores for cores in counts if _efficiency(cores, seconds, each, beat) >= 0.9), default=0)
         print(f"Projection for rounds of {seconds} s, in jobs of {JOB_CORES} cores: 90% efficiency up to {most} cores")

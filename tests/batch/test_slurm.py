@@ -146,7 +146,8 @@ def test_lost_jobs_are_replaced_and_never_count_against_a_task():
     with driver(*RUN, module="impatient") as run:
         gone = held_workers()
         [log] = Path("store-jobs").glob("*.log")
-        assert len(addresses := set(re.findall(r"\w+://[\d.:]+", log.read_text()))) == 3  # scheduler, nanny, worker
+        addresses = set(re.findall(r"\w+://[\d.:]+", log.read_text()))
+        assert len(addresses) == 3  # scheduler, nanny and worker
         assert_refuse_strangers(addresses)
         for fault in ["scancel"], None, ["scontrol", "requeuehold"]:
             subprocess.run([*fault, *running("workers")], check=True) if fault else preempt_everything()

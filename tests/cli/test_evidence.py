@@ -113,7 +113,7 @@ def test_real_movies_get_finite_values(shared, config):
         ("fields.kind=fixed", "needs path"),
         ("fields.path=field.npy", "say kind"),
         ("estimator.members=0", "estimator.members"),
-        ("study=ensemble", "'evidence' or 'markov'"),
+        ("study=forecast", "'evidence' or 'markov'"),
         ("seed", "section.key=value"),
     ],
 )

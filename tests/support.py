@@ -2,6 +2,8 @@ import contextlib
 import io
 import json
 import os
+import re
+import shlex
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +55,15 @@ def refusal(*arguments):
     outcome = hpcmfp(*arguments)
     assert (outcome.code, outcome.out) == (2, "")
     return outcome.err
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_commands(page):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        succeed(*shlex.split(line, comments=True)[1:])
 
 
 def true_field(lattice, seed=0):

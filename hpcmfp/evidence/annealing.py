@@ -167,9 +167,14 @@ def run_chains(
     }
 
 
-def _error_bound(sd: float, chains: int) -> float:
-    """What the log-mean-exp of that many normal log weights misses by, at most, 95 times in 100."""
-    log_weights = np.random.default_rng(0).normal(-(sd**2) / 2, sd, (chains, 2000))
+def _error_bound(variance: float, measured_on: int, chains: int) -> float:
+    """What the log-mean-exp of that many normal log weights misses by, at most, 95 times in 100.
+
+    Their variance was measured on few chains, so the true one is drawn too, as for Student's t.
+    """
+    random, draws = np.random.default_rng(0), 4000
+    variances = variance * (measured_on - 1) / random.chisquare(measured_on - 1, draws)
+    log_weights = random.normal(-variances / 2, np.sqrt(variances), (chains, draws))
     return float(np.quantile(np.abs(LogMeanExp.of(log_weights).value), _COVERAGE))
 
 
@@ -195,8 +200,8 @@ def judge(
     if latest.alive < 2:
         lenient = LogMeanExp.of(totals[:, None]).value[0] + log_constant
         return Estimate(
-            value, None, False, size, lenient + UNCONVERGED_MARGIN * _error_bound(np.sqrt(variance), len(totals))
+            value, None, False, size, lenient + UNCONVERGED_MARGIN * _error_bound(variance, len(totals), len(totals))
         )
     lost_chains = 2 * np.sqrt(1 / latest.alive - 1 / len(latest.log_weight))
-    uncertainty = float(_error_bound(np.sqrt(variance), latest.alive) + lost_chains + mode_spread)
+    uncertainty = float(_error_bound(variance, len(totals), latest.alive) + lost_chains + mode_spread)
     return Estimate(value, uncertainty, uncertainty <= tolerance, size)

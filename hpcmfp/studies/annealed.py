@@ -25,8 +25,8 @@ def _uncertain_models(problem: EvidenceProblem) -> list[int]:
 def prepare(problem: EvidenceProblem) -> None:
     """Fill in the default tolerance, chains and budget, and refuse what cannot be annealed."""
     estimator = problem.estimator
-    # Chance alone moves a sum over events by the order of the root of their count. This is a ninth of that.
-    estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum() / 75), 0.5), 1)
+    # Chance alone moves a sum over events by the order of the root of their count. This is a sixth of that.
+    estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum()) / 6, 0.5), 1)
     least = 0.0
     for annealer in map(problem.annealer, _uncertain_models(problem)):
         together = annealer.chains_together

@@ -8,8 +8,7 @@ import pytest
 
 from hpcmfp.studies.history.config import Match, MatchedOutput, SimulatorSection
 from scripts.benchmarks import emulator, large_match
-from tests.support import ROOT, as_json, succeed
-from tests.test_docs import blocks
+from tests.support import ROOT, as_json, blocks, succeed
 
 PAGE = "docs/history-matching.md"
 PROGRAM = """#!/bin/sh

@@ -12,8 +12,7 @@ from hpcmfp.studies.config import read_toml
 from hpcmfp.studies.examples import write_example
 from scripts.benchmarks.linked import compare
 from scripts.benchmarks.twins import twin
-from tests.support import ROOT, as_json, refusal, succeed
-from tests.test_docs import blocks
+from tests.support import ROOT, as_json, blocks, refusal, succeed
 
 SMALL = "match.runs=80", "match.sample=25000", "perturbations.count=32"
 

@@ -12,6 +12,7 @@ from hpcmfp.numerics.lanes import LANES
 from hpcmfp.studies.catchment import Catchment
 
 _TASK_SECONDS, _MOST_CHUNKS = 1.0, 1024
+_USUAL_ROWS = 2**15  # at most, so that a task on a short record stays small
 _SERIES_VALUES = 2**22  # in a chunk
 _VALUES_READ_AT_ONCE = 2**21
 
@@ -58,7 +59,7 @@ class Experiment:
             "summary": Output(("run", "output"), (len(self.catchment.outputs),), "NaN if failed", allow_nan=True)
         }
         filled = min(self.runs / len(self.catchment.fuse.structure) / LANES, 1)  # of a vector's lanes
-        size = max(_TASK_SECONDS * filled / self.catchment.run_seconds, self.runs / _MOST_CHUNKS)
+        size = max(min(_TASK_SECONDS * filled / self.catchment.run_seconds, _USUAL_ROWS), self.runs / _MOST_CHUNKS)
         if self.series:
             outputs["discharge"] = Output(("run", "time"), (steps,), "mm/day", allow_nan=True, dtype="float32")
             size = min(size, _SERIES_VALUES / steps)

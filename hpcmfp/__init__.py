@@ -1,4 +1,4 @@
-"""Bayesian evidence for stochastic simulators, on a laptop or a SLURM cluster."""
+"""Model evidence and history matching for simulators, on a laptop or a SLURM cluster."""
 
 from importlib import import_module
 from typing import Any

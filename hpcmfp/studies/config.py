@@ -139,9 +139,7 @@ def validate(schema: type[Schema], raw: Any, section: str = "") -> Schema:
         raise InputError(unknown_key_message(str(error["loc"][-1]), keys, f"[{place}]" if place else "the config"))
     name = (section + _follow(schema, error["loc"])[0]).lstrip(".")
     if error["type"] == "missing":
-        raise InputError(
-            f"The config needs {name}. See docs/{'forcing' if name.startswith('forcing') else 'config'}.md."
-        )
+        raise InputError(f"The config needs {name}. `hpcmfp init` writes a commented one, and docs/ lists every key.")
     found = "" if isinstance(error["input"], dict) else f" = {str(error['input'])[:60]}"
     reason = error["msg"].removeprefix("Value error, ").removesuffix(".")
     if error["type"] == "model_type":

@@ -31,5 +31,4 @@ if __name__ == "__main__":
         print("atomic movie, 7,000 fields, 2 workers:", run("atomic", 7000, 2))
         one, two = (run("atomic", 1_000_000, workers) for workers in (1, 2))
         print(f"1,000,000 fields: 1 worker {one}; 2 workers {two}; ratio {one.seconds / two.seconds:.2f}")
-        for members in 7000, 10_000_000:
-            print(f'"Real" row, {members:,} fields, 2 workers:', run("real", members, 2))
+        print('"Real" row, 7,000 fields, 2 workers:', run("real", 7000, 2))

@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 import hpcmfp
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
+from hpcmfp.studies.config import load
 from hpcmfp.studies.history.command import read_outputs
 from hpcmfp.studies.history.saved import load_region
 from hpcmfp.studies.history.simulator import RunFailed
 from hpcmfp.studies.history.targets import _internal_sd
+from hpcmfp.studies.runner import make_study
 from tests.support import as_json, refusal, succeed
 
 MODEL = """
@@ -145,6 +147,24 @@ def test_a_command_gives_what_the_function_would():
     x, y = runs["x"].values, runs["y"].values
     np.testing.assert_allclose(y, np.where(x[:, :1] > 0.9, np.nan, np.transpose([*outputs(x).values()])))
     assert "the solver diverged" in wave["failure"] and load_region("out.zarr").contains(TRUTH)
+
+
+def identity(simulator=None):
+    if simulator:
+        write(simulator)
+    return make_study(load("study/match.toml")).identity
+
+
+def test_another_function_of_the_same_file_is_another_study():
+    assert identity('function = "model.py:simulate"') == identity() != identity('function = "model.py:coarse"')
+
+
+@pytest.mark.parametrize("word", ["model.py", "{folder}/model.py", "--model={folder}/model.py"])
+def test_a_change_to_a_file_that_a_command_names_is_another_study(word):
+    before = identity(f'command = "echo {word} /dev/stdin /dev/zero {"x" * 300}"')
+    assert identity() == before
+    Path("study/model.py").write_text("changed")
+    assert identity() != before
 
 
 def test_when_every_run_fails_they_are_run_again_once_it_is_mended(monkeypatch):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 import re
 import shlex
 import shutil
@@ -102,6 +103,11 @@ class Command:
             return process.returncode, _end_of(out), _end_of(err)
 
 
+def _is_file(path: Path) -> bool:
+    """One that can be read. /dev/stdin and its like are each run's own."""
+    return os.access(path, os.R_OK) and path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
+
+
 def load_command(key: str, config: OwnSimulatorConfig, needed: list[str]) -> tuple[Command, str]:
     """With a hash of its words and of the files that they name."""
     given, folder = getattr(config.simulator, key), config.simulator.folder or Path.cwd()
@@ -115,9 +121,12 @@ def load_command(key: str, config: OwnSimulatorConfig, needed: list[str]) -> tup
     refuse_unknown(fields, [*config.inputs, *needed, "folder"], f"the braces of simulator.{key}")
     digest = hashlib.sha256(json.dumps(words).encode())
     for index, word in enumerate(words):
-        with suppress(OSError), (folder / word).open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        if _is_file(folder / word):
             words[index] = str(folder / word)
+        for name in dict.fromkeys([word, word.partition("=")[2]]):  # as in --settings={folder}/model.ini
+            if _is_file(file := folder / name.replace("{folder}", str(folder))):
+                with file.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
     if not (program := shutil.which(words[0].replace("{folder}", str(folder)))):
         raise InputError(
             f"simulator.{key} begins with {words[0]}, which is no program. Check its path and permissions."

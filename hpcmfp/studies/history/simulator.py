@@ -96,18 +96,19 @@ class Function:
 
 def load_function(key: str, config: OwnSimulatorConfig, needed: list[str]) -> tuple[Function, str]:
     """With its hash. `needed` are the keywords that it will be given beside the inputs."""
-    function, digest = load_object(f"simulator.{key}", getattr(config.simulator, key))
+    target = getattr(config.simulator, key)
+    function, file_digest = load_object(f"simulator.{key}", target)
     try:
         for extra in [], needed:
             inspect.signature(function).bind(**dict.fromkeys([*config.inputs, *extra]))
     except TypeError as error:
         wanted = ", ".join([*config.inputs, *(f"{name}=None" for name in needed)])
         raise InputError(f"simulator.{key} does not fit: {error}. It must take ({wanted}) by name.") from error
-    if digest is None:
-        source = ""
-        with suppress(OSError, TypeError):
-            source = inspect.getsource(function)
-        digest = hashlib.sha256((tokenize(function) + source).encode()).hexdigest()
+    # A file may hold several simulators, or import this one from another.
+    origin, source = f"{file_digest}:{target.rpartition(':')[2]}" if file_digest else tokenize(function), ""
+    with suppress(OSError, TypeError):
+        source = inspect.getsource(function)
+    digest = hashlib.sha256((origin + source).encode()).hexdigest()
     return Function(function, list(config.outputs), config.simulator.vectorised), digest
 
 

@@ -188,7 +188,7 @@ def test_printed_outputs_are_read_exactly(value, form):
     assert read_outputs(form.format(value), ["y", "z"]) == [value, 2]
 
 
-@pytest.mark.parametrize("text", ["y = 1,5", "y = 1.0-100", "1,5", "", "y = ****"])
+@pytest.mark.parametrize("text", ["y = 1,5", "1,5", "", "y = ****", "y = 2\ny = 1.0-100", "y = 2\ny = ****"])
 def test_doubtful_print_is_a_failure(text):
     assert read_outputs("y = 1.5D+01", ["y"]) == [15]
     with pytest.raises(RunFailed):

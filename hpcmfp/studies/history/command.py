@@ -34,8 +34,12 @@ _INTERRUPTED = {code for number in (signal.SIGINT, signal.SIGTERM) for code in (
 def read_outputs(text: str, names: list[str]) -> list[float]:
     """The last `name = number` or `"name": number` for each output; or a last line of bare numbers, in order."""
     # A number must end cleanly, so that 1,5 and Fortran's 1.0-100 are never read as 1.
-    patterns = (rf"""(?<![\w.-]){re.escape(name)}["']?[ \t]*[=:][ \t]*({_NUMBER})(?![\w.+-]|,\d)""" for name in names)
-    found = [matches[-1] for pattern in patterns if (matches := re.findall(pattern, text))]
+    value = rf"(?:({_NUMBER})(?![\w.+-]|,\d)|[-+]?\.?\d|\*\*)"
+    patterns = {name: rf"""(?<![\w.-]){re.escape(name)}["']?[ \t]*[=:][ \t]*{value}""" for name in names}
+    named = {name: matches[-1] for name, pattern in patterns.items() if (matches := re.findall(pattern, text))}
+    if garbled := [name for name, word in named.items() if not word]:  # an earlier value must not stand in for it
+        raise RunFailed(f"the last value that it printed for {garbled[0]} is not a number such as 1.5e-3")
+    found = list(named.values())
     if len(found) < len(names):
         last = text.strip().rpartition("\n")[2].strip()
         found = re.split(r"\s*[,;]\s*|\s+", last)

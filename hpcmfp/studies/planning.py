@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 from hpcmfp.batch import slurm
 from hpcmfp.batch.forecast import forecast
 from hpcmfp.batch.profile import NoSlurm, Profile
-from hpcmfp.batch.store import Store
 from hpcmfp.studies import runner
 from hpcmfp.studies.config import load
 
@@ -47,7 +46,7 @@ def plan(
 ) -> dict[str, Any]:
     runner.check_place(workers, cluster)
     study = runner.make_study(load(config, settings))
-    store = Store.existing(out, study.identity) if out else None
+    store = runner.existing_store(study, out) if out else None
     path = (out or Path(f"{config.stem}.zarr")).resolve()
     profile = Profile(load(cluster), path, study.holds_gil) if cluster else None
     warnings: list[str] = []

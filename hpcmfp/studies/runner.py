@@ -16,7 +16,7 @@ from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.store import Store
 from hpcmfp.errors import InputError
 from hpcmfp.studies.config import Config, load
-from hpcmfp.studies.study import Study
+from hpcmfp.studies.study import Growing, Study
 
 if TYPE_CHECKING:
     from hpcmfp.batch.profile import Profile
@@ -42,8 +42,16 @@ def check_place(workers: int | None, *others: object) -> None:
         raise InputError("Give just one of a number of local workers (1 or more), a cluster profile and a Dask client.")
 
 
+def existing_store(study: Study, out: Path) -> Store | None:
+    """None if the path is free. A store that the study cannot go on from is refused."""
+    store = Store.existing(out, study.identity)
+    if store and isinstance(study, Growing):
+        study.check_store(store)
+    return store
+
+
 def open_store(study: Study, out: Path) -> Store:
-    return Store.existing(out, study.identity) or Store.create(out, study.identity, study.config)
+    return existing_store(study, out) or Store.create(out, study.identity, study.config)
 
 
 def is_answered(study: Study, store: Store) -> bool:

@@ -1,9 +1,9 @@
 """What the runner needs from any kind of study."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store import Round, Variable
+from hpcmfp.batch.store import Round, Store, Variable
 
 
 class Study(Protocol):
@@ -21,3 +21,11 @@ class Study(Protocol):
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         """Fill the store, and return the result as strict JSON and as arrays."""
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """A study that can be added to, so that its identity leaves out some of what its chunks depend on."""
+
+    def check_store(self, store: Store) -> None:
+        """Refuse a store of the same identity that this study cannot go on from."""

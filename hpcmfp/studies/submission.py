@@ -114,7 +114,7 @@ def _drive(store: Store, ours: journal.Journal) -> None:
     if profile.elastic:
         _queue_spares(profile, ours, _spares(profile) - sum(job.state == "PENDING" for job in jobs))
     study = runner.make_study(saved["study"])
-    Store.existing(store.path, study.identity)  # the data may have changed since
+    runner.existing_store(study, store.path)  # the data may have changed since
     if not runner.is_answered(study, store):
         runner.compute_on_slurm(study, store, ours, Profile(saved["profile"], store.path, study.holds_gil))
 

@@ -253,6 +253,8 @@ def test_waves_can_be_added_and_resumed_but_not_rewritten():
     assert run() == added
     write_table(design(100), waves[0])
     assert "more than the config's 1 waves" in refused()
+    arguments = "study/match.toml", "--out", "out.zarr", "--set", "match.sample=20000"
+    assert "more than the config's 1 waves" in refusal("plan", *arguments)
 
 
 @pytest.mark.parametrize(

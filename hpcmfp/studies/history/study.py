@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store import Round, Variable
+from hpcmfp.batch.store import Round, Store, Variable
 from hpcmfp.bayes_linear.designs import space_filling
 from hpcmfp.studies.config import strict_json
 from hpcmfp.studies.history.forecast import make_forecast
 from hpcmfp.studies.history.rounds import simulator_round
 from hpcmfp.studies.history.setup import set_up
-from hpcmfp.studies.history.waves import Waves, design, kinds_to_run
+from hpcmfp.studies.history.waves import Waves, check_waves, design, kinds_to_run
 
 
 class HistoryMatch:
     def __init__(self, raw: dict[str, Any]) -> None:
         self.setup = setup = set_up(raw)
         self.config, self.holds_gil = setup.record, setup.simulator.holds_gil
-        # The waves are left out, so that more can be added. `Waves.check_store` guards those that have begun.
+        # The waves are left out, so that more can be added. `check_store` guards those that have begun.
         self.identity = setup.simulator.identity | {
             "study": "history_match",
             "seed": setup.seed,
@@ -27,6 +27,9 @@ class HistoryMatch:
             "bounds": setup.bounds.tolist(),
             "output_order": setup.simulator.outputs,
         }
+
+    def check_store(self, store: Store) -> None:
+        check_waves(self.setup, store)
 
     def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
         return stored_config == self.config
@@ -41,7 +44,6 @@ class HistoryMatch:
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         waves = Waves(self.setup, engine)
-        waves.check_store()
         while len(waves.summaries) < len(self.setup.waves) and waves.sample.volume > 0:
             waves.advance()
         return self._conclude(waves, make_forecast(waves))

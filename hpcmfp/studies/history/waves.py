@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.progress import say
-from hpcmfp.batch.store import Variable
+from hpcmfp.batch.store import Store, Variable
 from hpcmfp.bayes_linear.designs import latin_hypercube, space_filling
 from hpcmfp.bayes_linear.implausibility import Cut
 from hpcmfp.bayes_linear.region import Region, Sample
@@ -39,6 +39,26 @@ def kinds_to_run(setup: Setup, wave: Wave) -> list[str]:
     return [kind for kind in KINDS if getattr(wave, kind) and setup.simulator.run]
 
 
+def _basis(setup: Setup, number: int) -> dict[str, Any]:
+    """All that a wave's design depends on."""
+    settings = [setup.settings(earlier) for earlier in range(1, number + 1)]
+    settings[-1] = {key: settings[-1][key] for key in (*KINDS, "magnitude")}
+    settings[-1]["perturbations"] = setup.simulator.perturbations
+    return {f"waves[{at}].{key}": item for at, wave in enumerate(settings, 1) for key, item in wave.items()}
+
+
+def check_waves(setup: Setup, store: Store) -> None:
+    """Waves may be added, and the last cut again. Whatever has led to runs must stay as it was."""
+    count, advice = len(setup.waves), "It was left as it is. Undo the change, or choose another --out."
+    if store.kept(f"wave{count + 1}/design"):
+        raise InputError(f"{store.path} holds more than the config's {count} waves. {advice}")
+    for number in range(1, count + 1):
+        theirs, ours = (store.kept(f"wave{number}/design") or ({}, {}))[1], _basis(setup, number)
+        if key := next((key for key in theirs if theirs[key] != ours[key]), None):
+            change = f"{key} = {theirs[key]}, not {ours[key]}"
+            raise InputError(f"Wave {number} in {store.path} was designed with {change}. {advice}")
+
+
 class Waves:
     """Holds what the waves so far have left."""
 
@@ -52,24 +72,6 @@ class Waves:
         if setup.simulator.finished:
             self._earlier["runs"].append(Runs(*setup.simulator.finished))
 
-    def _basis(self, number: int) -> dict[str, Any]:
-        """All that a wave's design depends on."""
-        settings = [self.setup.settings(earlier) for earlier in range(1, number + 1)]
-        settings[-1] = {key: settings[-1][key] for key in (*KINDS, "magnitude")}
-        settings[-1]["perturbations"] = self.setup.simulator.perturbations
-        return {f"waves[{at}].{key}": item for at, wave in enumerate(settings, 1) for key, item in wave.items()}
-
-    def check_store(self) -> None:
-        """Waves may be added, and the last cut again. Whatever has led to runs must stay as it was."""
-        count, advice = len(self.setup.waves), "It was left as it is. Undo the change, or choose another --out."
-        if self.store.kept(f"wave{count + 1}/design"):
-            raise InputError(f"{self.store.path} holds more than the config's {count} waves. {advice}")
-        for number in range(1, count + 1):
-            theirs, ours = (self.store.kept(f"wave{number}/design") or ({}, {}))[1], self._basis(number)
-            if key := next((key for key in theirs if theirs[key] != ours[key]), None):
-                change = f"{key} = {theirs[key]}, not {ours[key]}"
-                raise InputError(f"Wave {number} in {self.store.path} was designed with {change}. {advice}")
-
     def _run(self, number: int) -> dict[str, Runs]:
         setup, group = self.setup, f"wave{number}/design"
         if kept := self.store.kept(group):
@@ -82,7 +84,7 @@ class Waves:
             variables = {
                 kind: Variable((kind + "_row", kind + "_input"), x, "where to run") for kind, x in designs.items()
             }
-            self.store.keep(group, variables, self._basis(number))
+            self.store.keep(group, variables, _basis(setup, number))
         rounds = {kind: simulator_round(setup, number, kind, points) for kind, points in designs.items()}
         self.engine.fill(f"wave {number} runs", list(rounds.values()))
         return {kind: read_runs(self.store, work.group) for kind, work in rounds.items()}

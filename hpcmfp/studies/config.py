@@ -22,7 +22,7 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) 
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 
-_PATH_KEYS = "path", "solid", "background"
+_NAMED_BY_USERS = "models", "inputs", "outputs", "select"  # sections whose keys are not settings
 
 
 class Section(BaseModel):
@@ -43,11 +43,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
 
 
-def _anchor_nested(value: Any, folder: Path) -> None:
+def _is_path(section: str, key: str | int) -> bool:
+    return key in ("path", "solid", "background") and section not in _NAMED_BY_USERS
+
+
+def _anchor_nested(value: Any, folder: Path, section: str = "") -> None:
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list):
-            _anchor_nested(item, folder)
-        elif key in _PATH_KEYS and isinstance(item, str):
+            _anchor_nested(item, folder, str(key))
+        elif _is_path(section, key) and isinstance(item, str):
             value[key] = str(folder / Path(item).expanduser())
 
 
@@ -71,8 +75,9 @@ def _apply(config: dict[str, Any], setting: str) -> None:
             raise InputError(f"--set {setting}: {section} is a value, not a section.")
     if not (equals and key):
         raise InputError(f"--set {setting} is not of the form section.key=value, such as model.c=[5,15].")
+    is_bare_path = _is_path(sections[-1] if sections else "", key) and text[:1] not in "'\""
     try:
-        config[key] = text if key in _PATH_KEYS and text[:1] not in "'\"" else tomllib.loads(f"value = {text}")["value"]
+        config[key] = text if is_bare_path else tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         config[key] = text
 

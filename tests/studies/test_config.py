@@ -62,3 +62,12 @@ def test_a_simulators_files_are_relative_to_the_config():
     Path("folder/study.toml").write_text('[simulator]\nfunction = "model.py:run"\ncommand = "run model.py:main"')
     expected = {"function": "folder/model.py:run", "command": "run model.py:main", "folder": "folder"}
     assert load("folder/study.toml")["simulator"] == expected
+
+
+def test_a_users_own_name_is_no_path():
+    Path("folder").mkdir()
+    Path("folder/study.toml").write_text('[models]\nbackground = "models.py:noise"\nsolid = "package:solid"')
+    assert load("folder/study.toml", ["inputs.background=[0,2]"]) == {
+        "models": {"background": "folder/models.py:noise", "solid": "package:solid"},
+        "inputs": {"background": [0, 2]},
+    }

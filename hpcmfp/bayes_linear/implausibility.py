@@ -54,9 +54,9 @@ class Target:
     def variances(self, x: np.ndarray) -> dict[str, float]:
         """The talk's table: each part's mean over the points. `cross` is the 2 sigma c of a summed discrepancy."""
         own, nugget = self.emulator.predict(self.inputs(x))[1].mean(), self.emulator.nugget_variance
-        internal, whole = (part.mean() for part in self.discrepancy(x))
-        parts = {"emulator": max(own - nugget, 0), "nugget": min(own, nugget), "internal": internal}
-        parts |= {"external": self.external_sd**2, "cross": self.summed * (whole - internal - self.external_sd**2)}
+        internal, whole = self.discrepancy(x)
+        parts = {"emulator": max(own - nugget, 0), "nugget": min(own, nugget), "internal": internal.mean()}
+        parts |= {"external": self.external_sd**2, "cross": np.mean(whole - (internal + self.external_sd**2))}
         parts |= {"measurement": self.measurement_sd**2}
         return {name: float(value) for name, value in (parts | {"total": sum(parts.values())}).items()}
 

@@ -148,3 +148,9 @@ def test_a_forecast_is_the_regression_of_simulated_futures_on_simulated_pasts(su
     assert found.expectation[1] == pytest.approx(intercept + slope * 0.7, abs=0.005)
     assert found.sd[1] == pytest.approx(np.std(future - slope * past), rel=0.01)
     assert forecast(targets, x).sd[1] > 1.2 * found.sd[1]
+
+
+@given(st.floats(0.001, 10), st.sampled_from([0.0, 0.3]))
+def test_the_cross_term_is_exactly_zero_without_internal_discrepancy(external, internal):
+    target = Target(line(1.0), external_sd=external, internal_sd=internal, summed=True)
+    assert target.variances(np.zeros((2000, 1)))["cross"] == pytest.approx(2 * internal * external, abs=0, rel=1e-9)

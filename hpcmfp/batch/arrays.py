@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import uuid
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +13,8 @@ import zarr
 from numcodecs import Zstd
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore, StorePath
+
+from hpcmfp.batch import drafts
 
 DAMAGE = FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError  # what Zarr raises for a damaged node
 
@@ -123,12 +124,13 @@ class Column:
         chunk = np.full(self._array.chunks, self._array.fill_value, self._array.dtype)
         chunk[tuple(map(slice, (len(rows), *self._array.shape[1:])))] = values
         data = bytes(Zstd(level=_LEVEL).encode(chunk))
-        _replace(self._file(rows.start), data + google_crc32c.value(data).to_bytes(4, "little"))
+        with drafts.replacing(self._file(rows.start)) as stream:
+            stream.write(data + google_crc32c.value(data).to_bytes(4, "little"))
 
     def refit(self, output: Output, rows: int, chunk_rows: int) -> None:
         """Change the size, keeping finished rows. A kill at any point leaves no wrong chunk that counts as done."""
         if chunk_rows != self.chunk_rows:
-            draft = Column.create(self.folder.with_name(f"{self.folder.name}.partial"), output, rows, chunk_rows)
+            draft = Column.create(self.folder.with_name(self.folder.name + drafts.SUFFIX), output, rows, chunk_rows)
             for chunk in filter(self.holds, draft.chunks()):
                 draft.write(chunk, np.asarray(self._array[chunk.start : chunk.stop]))
             shutil.rmtree(self.folder)
@@ -138,17 +140,8 @@ class Column:
                 self._file(self.rows).unlink(missing_ok=True)  # it is padded with fill values
             # Chunks past a lowered end stay on disk, for when it is raised again.
             metadata = json.loads((file := self.folder / "zarr.json").read_bytes())
-            _replace(file, json.dumps(metadata | {"shape": [rows, *output.row_shape]}, indent=2).encode())
-
-
-def _replace(file: Path, data: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        draft.write_bytes(data)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+            with drafts.replacing(file) as stream:
+                stream.write(json.dumps(metadata | {"shape": [rows, *output.row_shape]}, indent=2).encode())
 
 
 def _intact(file: Path) -> bool:

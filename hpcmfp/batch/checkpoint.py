@@ -1,12 +1,13 @@
 """Save a long task's state now and then, so that it resumes after a kill."""
 
 import time
-import uuid
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
+from hpcmfp.batch import drafts
 
 State = dict[str, np.ndarray]
 
@@ -44,11 +45,8 @@ class Checkpoint:
         """Call this often; it saves when that is due. The `share` of the task that is done tells the time left."""
         stopping = self._stopping()
         if stopping or time.monotonic() - self._saved_at >= INTERVAL_SECONDS:
-            self._file.parent.mkdir(exist_ok=True)
-            draft = self._file.with_name(f"{uuid.uuid4().hex}.partial")
-            with draft.open("wb") as stream:
+            with drafts.replacing(self._file) as stream:
                 np.savez(stream, allow_pickle=False, **state, **{_SHARE: share})
-            draft.replace(self._file)
             self._saved_at = time.monotonic()
         if stopping:
             raise Stopped

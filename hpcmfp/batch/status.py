@@ -17,9 +17,13 @@ _FAILURES_SHOWN = 5
 _CANCEL_SECONDS = 120
 
 
-def jobs_of(store: Path, runs: list[Entry]) -> list[slurm.Job]:
+def live_jobs(store: Path, runs: list[Entry]) -> list[slurm.Job]:
     """SLURM is asked only about a store that has used it."""
-    return slurm.jobs(store) if any(run.record.logs for run in runs) and shutil.which("squeue") else []
+    return slurm.live_jobs(store) if any(run.record.logs for run in runs) and shutil.which("squeue") else []
+
+
+def _is_running(runs: list[Entry]) -> bool:
+    return bool(runs) and runs[-1].alive() is not False
 
 
 def this_submission(runs: list[Entry]) -> list[Record]:
@@ -47,9 +51,9 @@ def _failed_starts(records: list[Record], live: list[slurm.Job]) -> list[dict[st
 def status(store: Store) -> dict[str, Any]:
     runs, progress = journal.history(store.path), store.progress()
     records, failures = this_submission(runs), []
-    last, running = records[-1] if runs else Record(), bool(runs) and runs[-1].alive() is not False
+    last, running = records[-1] if runs else Record(), _is_running(runs)
     try:
-        live = [job for job in jobs_of(store.path, runs) if not job.ended]
+        live = live_jobs(store.path, runs)
     except RunError as error:
         live, failures = [], [{"what": "SLURM's queue could not be read", "log_tail": str(error)}]
     failures = [failure for record in records for failure in record.failures] + failures
@@ -87,10 +91,10 @@ def cancel(store: Store) -> int:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while True:
         runs = journal.history(store.path)
-        if running := bool(runs) and runs[-1].alive() is not False:
+        if running := _is_running(runs):
             with suppress(OSError):  # on a full disk the jobs can still be cancelled
                 runs[-1].ask_to_stop()
-        live = [job for job in jobs_of(store.path, runs) if not job.ended]
+        live = live_jobs(store.path, runs)
         if not (running or live):
             break
         if time.monotonic() > deadline:

@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 
 from hpcmfp import __version__
+from hpcmfp.batch import drafts
 from hpcmfp.batch.arrays import DAMAGE, Column, Output, Variable, read_variables, write_variables
 from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.errors import InputError
@@ -116,6 +117,9 @@ class Store:
 
     def array(self, group: str, name: str) -> zarr.Array:
         return zarr.open_array(self.path / group / name, mode="r")
+
+    def read(self, group: str, name: str) -> np.ndarray:
+        return np.asarray(self.array(group, name)[...])
 
     def _group(self, name: str) -> zarr.Group:
         """Made, with its parents, where it is absent or damaged. The arrays in it stay."""
@@ -222,7 +226,7 @@ class Store:
 
     def clear_drafts(self) -> None:
         """Of writers that were killed, or found the disk full."""
-        for draft in list(self.path.rglob("*.partial")):
+        for draft in list(self.path.rglob(f"*{drafts.SUFFIX}")):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
     def finish(self, result: dict[str, Any], variables: dict[str, Variable], config: dict[str, Any]) -> None:

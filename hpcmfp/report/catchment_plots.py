@@ -81,7 +81,7 @@ def hydrograph(store: Store, runs: str) -> Iterator[Plot | Table]:
     held = store.attributes["seal"]["arrays"]
     if "rain" not in held:
         return
-    series = {name: np.asarray(store.array("", name)[...]) for name in _SERIES if name in held}
+    series = {name: store.read("", name) for name in _SERIES if name in held}
     caption = f"Rain and flow, then a close-up of the highest flow. The bands are of {runs}."
     if "good_flow" in series:
         scores = [str(store.array("", name).attrs["description"]) for name in ("good_flow", "poor_flow")]
@@ -90,7 +90,7 @@ def hydrograph(store: Store, runs: str) -> Iterator[Plot | Table]:
     columns = {"time": series["time"].astype("M8[s]").astype(str)}
     columns |= {name: values for name, values in series.items() if name not in ("time", "flow_bands")}
     if "flow_bands" in series:
-        bands = zip(np.asarray(store.array("", "band")[...]), series["flow_bands"], strict=True)
+        bands = zip(store.read("", "band"), series["flow_bands"], strict=True)
         columns |= {f"flow_q{100 * quantile:02.0f}": values for quantile, values in bands}
     yield Table("hydrograph", "The series of the hydrograph, in mm/day.", columns, reach="csv")
 

@@ -161,9 +161,7 @@ def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
     yield Section("Ranking", [scope, _ranking_table(models), "\n".join(_verdict(result)), *_ranking_plots(models)])
 
     arrays, about = store.kept("data") or ({}, {})
-    frames, events, scores = (
-        np.asarray(store.array("", name)) for name in ("frame", "gap_events", "gap_log_probability")
-    )
+    frames, events, scores = (store.read("", name) for name in ("frame", "gap_events", "gap_log_probability"))
     leaders, movie = leading(possible(models)), None
     if result["study"] == "evidence":
         from hpcmfp.report.evidence_maps import MovieMaps

@@ -11,6 +11,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.report.drawing import render
 from hpcmfp.report.page import SIGNATURE, html
 from hpcmfp.report.parts import Plot, Section, Table
+from hpcmfp.studies.user_files import write_files
 
 
 def _cell(value: Any) -> Any:
@@ -42,35 +43,22 @@ def usual_page(store: Path) -> Path:
     return next(filter(_is_free_for_page, numbered_names(store.parent, store.name, ".html")))
 
 
-def write(files: dict[Path, bytes], overwrite: bool) -> None:
-    """All or none: a file that holds something else is refused before any is written."""
-    try:
-        for path, content in files.items():
-            if path.exists() and not overwrite and not (path.is_file() and path.read_bytes() == content):
-                raise InputError(f"{path} exists already, and was left as it is. Write elsewhere, or add --overwrite.")
-        for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
-
-
 def write_page(title: str, sections: Sequence[Section], path: Path, overwrite: bool) -> None:
     """An earlier report is replaced."""
-    write({path: html(title, sections).encode()}, overwrite or _is_free_for_page(path))
+    write_files({path: html(title, sections).encode()}, overwrite or _is_free_for_page(path))
 
 
 def write_figure(plot: Plot, path: Path, overwrite: bool) -> None:
     if (suffix := path.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
         raise InputError(f"The picture {path} must end in .png, .pdf or .svg.")
-    write({path: render(plot, suffix, dpi=200)}, overwrite)
+    write_files({path: render(plot, suffix, dpi=200)}, overwrite)
 
 
 def write_figures(sections: Sequence[Section], folder: Path, suffix: str, overwrite: bool) -> None:
     plots = [part for section in sections for part in section.parts if isinstance(part, Plot)]
-    write({folder / f"{plot.name}.{suffix}": render(plot, suffix) for plot in plots}, overwrite)
+    write_files({folder / f"{plot.name}.{suffix}": render(plot, suffix) for plot in plots}, overwrite)
 
 
 def write_tables(sections: Sequence[Section], folder: Path, overwrite: bool) -> None:
     tables = [part for section in sections for part in section.parts if isinstance(part, Table)]
-    write({folder / f"{table.name}.csv": csv_bytes(table) for table in tables}, overwrite)
+    write_files({folder / f"{table.name}.csv": csv_bytes(table) for table in tables}, overwrite)

@@ -163,7 +163,7 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     if ranges := result.get("remaining_ranges"):
         parts.append(_ranges_table(dict(zip(names, bounds.tolist(), strict=True)), ranges))
         for name, caption in ("region", "A uniform sample of the region."), ("next_design", "Where to run next."):
-            values = np.asarray(store.array("", name)[...])
+            values = store.read("", name)
             parts.append(Table(name.replace("_", "-"), caption, dict(zip(names, values.T, strict=True)), reach="csv"))
     return Section("The region that is left", parts)
 

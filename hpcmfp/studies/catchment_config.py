@@ -9,11 +9,9 @@ from hpcmfp.fuse import switches
 from hpcmfp.fuse.members import INITIAL_FILL, LEAST_TOLERANCE, TOLERANCE
 from hpcmfp.fuse.parameters import PARAMETERS, ranges, used_by
 from hpcmfp.fuse.perturbations import MOST_SD, SOURCES, Noise, Perturbations
-from hpcmfp.studies.config import AnyCase, Section, Seed
+from hpcmfp.studies.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, Section, Seed
 from hpcmfp.studies.forcing import ForcingSection
 from hpcmfp.studies.periods import Period
-
-MOST_OUTPUTS, MOST_PERTURBATIONS = 200, 100_000
 
 
 def _structure_ids(value: Any) -> list[int]:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from hpcmfp.errors import InputError, unknown_key_message
 
 MAX_CONFIG_BYTES = 2**24
+MOST_OUTPUTS, MOST_PERTURBATIONS = 200, 100_000  # of any simulator
 
 Config = Path | str | Mapping[str, Any]
 Schema = TypeVar("Schema", bound=BaseModel)

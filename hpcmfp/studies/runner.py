@@ -59,8 +59,8 @@ def is_answered(study: Study, store: Store) -> bool:
 
 
 def refuse_if_queued(store: Store) -> None:
-    jobs = status.jobs_of(store.path, journal.history(store.path))
-    if queued := [job for job in jobs if job.role == slurm.DRIVER and not job.ended and job.state != "COMPLETING"]:
+    jobs = status.live_jobs(store.path, journal.history(store.path))
+    if queued := [job for job in jobs if job.role == slurm.DRIVER and job.state != "COMPLETING"]:
         raise InputError(
             f"{store.path} is in use by job {queued[0].id}. See `hpcmfp status`, or stop it with `hpcmfp cancel`."
         )

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
-from hpcmfp.studies.config import AnyCase, AsList, Count, FilePath, Section, Seed
+from hpcmfp.studies.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
 from hpcmfp.studies.table_section import TableSettings
 
-MOST_RUNS, MOST_OUTPUTS, MOST_WAVES = 5000, 200, 100
+MOST_RUNS, MOST_WAVES = 5000, 100
 
 
 def _check_sd(value: Any) -> float | str:
@@ -90,7 +90,7 @@ class SimulatorSection(TableSettings):
     vectorised: bool = False
     folder: FilePath | None = None
     timeout_seconds: float | None = Field(default=None, gt=0)
-    perturbations: int = Field(default=0, ge=0, le=100_000)
+    perturbations: int = Field(default=0, ge=0, le=MOST_PERTURBATIONS)
     chunk_size: Count | None = None
 
     @model_validator(mode="after")

@@ -13,8 +13,8 @@ from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.studies.catchment import Catchment
-from hpcmfp.studies.catchment_config import MOST_OUTPUTS, CatchmentConfig, OutputSection
-from hpcmfp.studies.config import validate
+from hpcmfp.studies.catchment_config import CatchmentConfig, OutputSection
+from hpcmfp.studies.config import MOST_OUTPUTS, validate
 from hpcmfp.studies.history.config import HistorySections, MatchedOutput
 from hpcmfp.studies.history.simulator import Simulator
 from hpcmfp.studies.hydrograph import hydrograph_variables, sample_size

@@ -80,7 +80,7 @@ def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) ->
 
 def read_runs(store: Store, group: str) -> Runs:
     """A round in which every run failed is forgotten, so that it is run again once the cause is mended."""
-    x, y = (np.asarray(store.array(group, name)[...]) for name in ("x", "y"))
+    x, y = (store.read(group, name) for name in ("x", "y"))
     if not len(failed := np.flatnonzero(np.isnan(y).any(axis=1))):
         return Runs(x, y)
     reason = bytes(np.asarray(store.array(group, "failure")[int(failed[0])])).rstrip(b"\0").decode(errors="replace")

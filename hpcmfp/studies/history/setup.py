@@ -37,6 +37,11 @@ class Setup:
     def bounds(self) -> np.ndarray:
         return np.array([*self.simulator.bounds, *[self.magnitude] * bool(self.magnitude)])
 
+    @property
+    def middle_magnitude(self) -> np.ndarray:
+        """The input that stands in for it at unperturbed runs; empty if no wave varies it."""
+        return self.bounds[len(self.simulator.inputs) :].mean(axis=1)
+
     def settings(self, number: int) -> dict[str, Any]:
         """All that decides a wave's cut, given the waves before it."""
         wave = self.waves[number - 1]

@@ -96,7 +96,7 @@ class Waves:
         found = [new] if new else []
         if room and earlier:
             x, y = (np.concatenate([runs[part] for runs in earlier]) for part in (0, 1))
-            middle = np.tile(self.setup.bounds[x.shape[1] :].mean(axis=1), (len(x), 1))
+            middle = np.tile(self.setup.middle_magnitude, (len(x), 1))
             inside = np.flatnonzero(self.region.contains(np.hstack([x, middle])))
             if len(inside) > room:
                 inside = inside[space_filling(x[inside], room, np.random.default_rng([self.setup.seed, number, 3]))]
@@ -118,8 +118,7 @@ class Waves:
     def _cut(self, number: int, evidence: Evidence) -> Cut:
         setup, wave, points = self.setup, evidence.wave, self.sample.points[:SUMMARY_POINTS]
         targets = make_targets(setup, self.engine, f"wave {number} emulators", evidence, wave.outputs or [], points)
-        middle = setup.bounds[len(setup.simulator.inputs) :].mean(axis=1)
-        targets = {name: target.repaired(wave.cutoff, middle) for name, target in targets.items()}
+        targets = {name: target.repaired(wave.cutoff, setup.middle_magnitude) for name, target in targets.items()}
         correlation = discrepancy_correlation(setup, evidence, list(targets)) if wave.multivariate else None
         return Cut(targets, wave.cutoff, wave.nth or 1, correlation)
 

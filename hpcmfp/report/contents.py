@@ -30,7 +30,7 @@ def _module(store: Store) -> ModuleType:
 
 
 def title(store: Store) -> str:
-    return f"{_kind(store).replace('_', ' ').replace('-', ' ').capitalize()} study: {store.path.name}"
+    return f"{_kind(store).replace('_', ' ').capitalize()} study: {store.path.name}"
 
 
 def summary(store: Store, result: dict[str, Any]) -> Section:

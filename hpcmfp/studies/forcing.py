@@ -13,9 +13,9 @@ from hpcmfp.studies.forcing_config import WEATHER, ForcingSection
 from hpcmfp.studies.forcing_readings import Grid, Readings, Rows, clock_change_advice, name_time
 from hpcmfp.studies.forcing_units import DAY, FLOW, PET, RAIN
 from hpcmfp.studies.gauges import areal_rain
-from hpcmfp.studies.periods import Date, Period, first_second, last_second, name_duration
+from hpcmfp.studies.periods import first_second, last_second, name_duration
 
-__all__ = ["Date", "Forcing", "ForcingSection", "Period", "load_forcing"]
+__all__ = ["Forcing", "ForcingSection", "load_forcing"]
 
 MAX_GAUGE_STEPS = 10**8
 

@@ -21,7 +21,3 @@ class TableSettings(Section):
         assert self.path
         settings = self.model_dump(include={"sheet", "decimal", "missing"}, exclude_none=True)
         return read_columns(self.path, columns, optional=optional, gaps=gaps, **settings)
-
-
-class TableSection(TableSettings):
-    path: FilePath

@@ -84,7 +84,7 @@ def make_targets(
     ]
     active = [name in wave.active for name in simulator.inputs] if wave.active else None
     tasks = [(columns[name], internal, active) for name, internal in wanted]
-    emulators = dict(zip(wanted, engine.map(label, evidence.emulate, tasks) if tasks else [], strict=True))
+    emulators = dict(zip(wanted, engine.map(label, evidence.emulate, tasks), strict=True))
     targets = {}
     for name in names:
         if (emulator := emulators[name, False]) is None:

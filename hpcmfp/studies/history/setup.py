@@ -38,9 +38,9 @@ class Setup:
         return np.array([*self.simulator.bounds, *[self.magnitude] * bool(self.magnitude)])
 
     @property
-    def middle_magnitude(self) -> np.ndarray:
+    def middle_magnitude(self) -> list[float]:
         """The input that stands in for it at unperturbed runs; empty if no wave varies it."""
-        return self.bounds[len(self.simulator.inputs) :].mean(axis=1)
+        return self.bounds[len(self.simulator.inputs) :].mean(axis=1).tolist()
 
     def settings(self, number: int) -> dict[str, Any]:
         """All that decides a wave's cut, given the waves before it."""

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hpcmfp
+from hpcmfp.batch.store import Store
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
 from hpcmfp.studies.config import load
 from hpcmfp.studies.history.command import read_outputs
@@ -147,6 +148,12 @@ def test_a_command_gives_what_the_function_would():
     x, y = runs["x"].values, runs["y"].values
     np.testing.assert_allclose(y, np.where(x[:, :1] > 0.9, np.nan, np.transpose([*outputs(x).values()])))
     assert "the solver diverged" in wave["failure"] and load_region("out.zarr").contains(TRUTH)
+
+
+def test_only_a_history_match_has_a_region():
+    Store.create(Path("other.zarr"), {"study": "ensemble"}, {})
+    with pytest.raises(hpcmfp.InputError, match="no history match"):
+        load_region("other.zarr")
 
 
 def identity(simulator=None):

@@ -11,6 +11,7 @@ from hpcmfp.batch.store import Store, Variable
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Region
+from hpcmfp.errors import InputError
 from hpcmfp.studies.config import strict_json
 
 Kept = tuple[dict[str, np.ndarray], dict[str, Any]]
@@ -64,4 +65,6 @@ def finished_waves(store: Store) -> Iterator[Kept]:
 def load_region(store: Path | str) -> Region:
     """The region that a history match's finished waves leave, with their cuts, targets and emulators."""
     found = Store(store)
-    return Region(np.array(found.attributes["identity"]["bounds"]), list(map(unpack_cut, finished_waves(found))))
+    if (identity := found.attributes["identity"])["study"] != "history_match":
+        raise InputError(f"{store} holds no history match, so it has no region. Use `hpcmfp.load`.")
+    return Region(np.array(identity["bounds"]), list(map(unpack_cut, finished_waves(found))))

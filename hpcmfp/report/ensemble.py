@@ -11,6 +11,11 @@ from hpcmfp.report import catchment_plots, ensemble_plots
 from hpcmfp.report.parts import Plot, Section, Table
 
 _LEADERS = 10
+_CLARK = (
+    "Clark, M. P., Slater, A. G., Rupp, D. E., Woods, R. A., Vrugt, J. A., Gupta, H. V., Wagener, T. and Hay, L. E. "
+    "(2008). Framework for Understanding Structural Errors (FUSE): a modular framework to diagnose differences between "
+    "hydrological models. Water Resources Research, 44, W00B02."
+)
 
 
 def _read(store: Store, name: str) -> np.ndarray:
@@ -51,6 +56,18 @@ def _members_table(store: Store, result: dict[str, Any]) -> Table:
     return Table("members", "Each member's parameters and outputs.", columns, reach="csv")
 
 
+def _by_switch(structures: list[int], name: str, scores: np.ndarray) -> Iterator[Table]:
+    from hpcmfp.fuse import SWITCHES, structure
+
+    chosen, best, rows = [structure(number).names for number in structures], np.fmax.reduce(scores, axis=1), []
+    for switch, options in SWITCHES.items():
+        having = {option: best[[names[switch] == option for names in chosen]] for option in options}
+        rows += [(switch, option, len(v), np.fmax.reduce(v)) for option, v in having.items() if 0 < len(v) < len(best)]
+    if rows:
+        columns = dict(zip(("switch", "option", "structures", f"best {name}"), zip(*rows, strict=True), strict=True))
+        yield Table("switches", f"The highest {name} that each option reaches.", columns)
+
+
 def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
     scored = [(column, name) for column, (name, output) in enumerate(result["outputs"].items()) if "best" in output]
     if scored:
@@ -59,6 +76,7 @@ def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
         columns = {"structure": np.array(result["structures"])[structures], "set": sets}
         columns |= {f"{name} ": summary[structures, sets, column] for column, name in scored[:4]}
         yield Table("best", f"The members with the highest {scored[0][1]}. Sets count from 0.", columns)
+        yield from _by_switch(result["structures"], scored[0][1], summary[..., scored[0][0]])
 
 
 def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
@@ -113,6 +131,7 @@ def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
             f"Internal discrepancy was measured with the same {result['perturbations']:,} perturbations at every "
             f"parameter set. They are lognormal multipliers of mean 1, applied to: {listed}."
         )
+    yield _CLARK
 
 
 def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:

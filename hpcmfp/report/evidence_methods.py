@@ -78,6 +78,11 @@ def _estimator(models: list[Entry]) -> Iterator[str]:
             f"{annealed[0]['chains']} chains of up to {max(model['sweeps'] for model in annealed):,} sweeps. Its "
             "uncertainty is an estimated 95th percentile of the absolute error, bias included."
         )
+    if guessed := sum(model["mode_spread"] is not None for model in annealed):
+        yield (
+            f"For {guessed} of them, chains started near a field whose thresholds rose in the order of invasion, and "
+            "their weights corrected for that."
+        )
     if unconverged := sum(not model["converged"] for model in models):
         yield f"{unconverged} of the {len(models)} estimates did not converge."
 

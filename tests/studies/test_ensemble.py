@@ -58,6 +58,8 @@ def test_every_number_against_single_runs():
     low, high = store["parameter_sets"].sel(parameter="maxwatr_1").values, 40 + 10 * np.arange(1, 6)
     assert (np.digitize(np.sort(low), high) == np.arange(5)).all()
     succeed("report", "store", "--tables", "tables")
+    by_option = pandas.read_csv("tables/switches.csv", index_col="option")["best nse"]
+    assert by_option["fixedsiz_2"] == pytest.approx(store["summary"].sel(structure=17, output="nse").max())
     listed = pandas.read_csv("tables/members.csv").query("structure == 426 and set == 3").iloc[0]
     assert listed["sd peak"] == pytest.approx(runs[:, 0].std(ddof=1))
 

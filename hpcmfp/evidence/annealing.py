@@ -75,6 +75,9 @@ class Outcome(NamedTuple):
         mean, square = self.moments[np.isfinite(self.log_weight)].mean(axis=0)
         return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
+    def joined(self, other: "Outcome") -> "Outcome":
+        return Outcome(self.sweeps, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
+
     def best(self, count: int) -> "Outcome":
         chains = np.argsort(-self.log_weight, kind="stable")[:count]
         return Outcome(self.sweeps, *(values[chains] for values in self[1:]))

@@ -75,8 +75,9 @@ def _estimator(models: list[Entry]) -> Iterator[str]:
     if annealed:
         yield (
             f"{subject(annealed)} was estimated by annealed importance sampling (Neal 2001), with "
-            f"{annealed[0]['chains']} chains of up to {max(model['sweeps'] for model in annealed):,} sweeps. Its "
-            "uncertainty is an estimated 95th percentile of the absolute error, bias included."
+            f"{_either(sorted(model['chains'] for model in annealed))} chains of up to "
+            f"{max(model['sweeps'] for model in annealed):,} sweeps. "
+            "Its uncertainty is an estimated 95th percentile of the absolute error, bias included."
         )
     if guessed := sum(model["mode_spread"] is not None for model in annealed):
         yield (

@@ -51,11 +51,12 @@ def _draw(labels: dict[int, str], weights: dict[int, dict[int, np.ndarray]], fig
 
 def annealing(store: Store, labels: dict[int, str], finished: bool = True) -> Iterator[Section]:
     """For the models that have these indices."""
-    names = (re.fullmatch(r"model(\d+)_sweeps(\d+)", group) for group in store.attributes["rounds"])
+    names = (re.fullmatch(r"model(\d+)_(?:sweeps|more)(\d+)(?:_\d+)?", group) for group in store.attributes["rounds"])
     weights: dict[int, dict[int, np.ndarray]] = {}
     for model, sweeps, group in sorted((int(name[1]), int(name[2]), name[0]) for name in names if name):
         if model in labels and (chunks := list(_finished_rows(store, group, "log_weight"))):
-            weights.setdefault(model, {})[sweeps] = np.concatenate(chunks)
+            rounds = weights.setdefault(model, {})
+            rounds[sweeps] = np.concatenate([rounds.get(sweeps, []), *chunks])
     if not weights:
         return
     rows = [

@@ -21,6 +21,7 @@ from hpcmfp.studies.summary import Finding
 _GIVE_UP_SWEEPS = 5000  # if chains this long all have weight zero
 _TASK_WORK = 3e6  # shorter chains share a task
 _USUAL_GROWTH = 4  # of chains from round to round
+_NEAR = 1.4  # tolerances. From there, more chains of the same length are cheaper than longer ones
 _FAR = 20.0  # nats. A second round this uncertain has guesses tried, and one of them must beat it by as much
 
 
@@ -49,10 +50,11 @@ class Ladder:
     tolerance: float
     budget: float
     schedule: np.ndarray = field(default_factory=annealing.first_schedule)
+    earlier: Outcome | None = None
     latest: Outcome | None = None
     estimate: Estimate = Estimate(-math.inf, None, False, 0.0)  # noqa: RUF009
     spent: float = 0.0
-    rounds: int = 0
+    lengths: int = 0  # that have been tried
     sweeps: int = 0  # of the round that is under way
     guesses: list[Annealer] = field(default_factory=list)  # that are due to be tried
     mode_spread: float | None = None  # of the best guesses, once chains start from one
@@ -60,6 +62,10 @@ class Ladder:
     @property
     def chains(self) -> int:
         return self.problem.estimator.chains or self.annealer.chains
+
+    @property
+    def _latest_chains(self) -> int:
+        return len(self.latest.log_weight) if self.latest else 0
 
     @property
     def limited_by_modes(self) -> bool:
@@ -76,14 +82,19 @@ class Ladder:
 
     def next_round(self, store: Store) -> Round | None:
         """A round that the store has begun always comes first, whatever tolerance or budget it was begun under."""
-        done, begun = self.latest.sweeps if self.latest else 0, store.attributes["rounds"]
+        begun, done = store.attributes["rounds"], self.latest.sweeps if self.latest else 0
+        prefix, uncertainty = f"model{self.model}_sweeps", self.estimate.uncertainty
+        lengths = (int(group.removeprefix(prefix)) for group in begun if group.startswith(prefix))
+        longer = min((sweeps for sweeps in lengths if sweeps > done), default=None)
+        near = self._latest_chains < 2 * self.chains and (uncertainty or math.inf) <= _NEAR * self.tolerance
         if self.guesses:
             work = self._round(f"model{self.model}_guesses", self.guesses, annealing.first_schedule(guessed=True), done)
+        elif (more := f"model{self.model}_more{done}_{self._latest_chains}") in begun or (near and not longer):
+            annealers = [self.annealer] * math.ceil(self.chains / 2 / self.annealer.chains_together)
+            work = self._round(more, annealers, self.schedule, done, self._latest_chains)
         else:
-            prefix = f"model{self.model}_sweeps"
-            lengths = (int(group.removeprefix(prefix)) for group in begun if group.startswith(prefix))
-            wanted = annealing.next_sweeps(done, self.estimate.uncertainty, self.tolerance) if done else FIRST_SWEEPS
-            self.sweeps = min((sweeps for sweeps in lengths if sweeps > done), default=wanted)
+            wanted = annealing.next_sweeps(done, uncertainty, self.tolerance) if done else FIRST_SWEEPS
+            self.sweeps = longer or wanted
             work = self._usual_round(self.sweeps)
         hopeless = done > _GIVE_UP_SWEEPS and self.estimate.log_evidence == -math.inf
         finished = not self.guesses and (self.estimate.converged or hopeless or self.limited_by_modes)
@@ -94,10 +105,10 @@ class Ladder:
         annealers = [self.annealer] * (self.chains // self.annealer.chains_together)
         return self._round(f"model{self.model}_sweeps{sweeps}", annealers, self.schedule, sweeps)
 
-    def _round(self, group: str, annealers: list[Annealer], schedule: np.ndarray, sweeps: int) -> Round:
+    def _round(self, group: str, annealers: list[Annealer], schedule: np.ndarray, sweeps: int, first: int = 0) -> Round:
         together, gaps = self.annealer.chains_together, len(self.problem.frames)
         chains, seed_key = len(annealers) * together, stream_key(self.problem.identity["seed"], Stream.CHAINS)
-        keys = member_keys(member_keys(seed_key, np.array([sweeps]))[0], np.arange(chains))
+        keys = member_keys(member_keys(seed_key, np.array([sweeps]))[0], first + np.arange(chains))
         outputs = {
             "log_weight": Output(("chain",), (), "ln of an unbiased estimate of the evidence"),
             "gains": Output(("chain", "stage"), (STAGES,), "ln weight gained in each stage of the schedule"),
@@ -123,19 +134,25 @@ class Ladder:
     def learn(self, store: Store, work: Round) -> None:
         arrays = {name: np.asarray(store.array(work.group, name)[:]) for name in work.outputs}
         outcome = Outcome(self.sweeps, **{"moments": np.empty((work.rows, 0))} | arrays)
-        self.spent, self.rounds = self.spent + self._work(self.sweeps, work.rows), self.rounds + 1
+        self.spent += self._work(self.sweeps, work.rows)
         if self.guesses:
             self._weigh_guesses(outcome)
             return
-        self.estimate = annealing.judge(
-            outcome, self.latest, self.tolerance, self.annealer.log_constant, self.mode_spread or 0.0
-        )
-        self.latest, self.schedule = outcome, annealing.next_schedule(self.schedule, outcome.gains)
-        if self.rounds == 2 and (self.estimate.uncertainty or 0.0) > _FAR:
-            self.guesses = list(self.annealer.guesses())
+        if self.latest and self.latest.sweeps == self.sweeps:
+            self._judge(self.latest.joined(outcome))
+        else:
+            self.earlier, self.lengths = self.latest, self.lengths + 1
+            self._judge(outcome)
+            if self.lengths == 2 and (self.estimate.uncertainty or 0.0) > _FAR:
+                self.guesses = list(self.annealer.guesses())
+        self.schedule = annealing.next_schedule(self.schedule, outcome.gains)
         # A fit to the posterior is too loose to hold chains in a guessed mode.
-        if outcome.alive and self.annealer.posterior_size and self.mode_spread is None:
-            self.annealer = self.annealer.guided_by(*outcome.posterior())
+        if self.latest and self.latest.alive and self.annealer.posterior_size and self.mode_spread is None:
+            self.annealer = self.annealer.guided_by(*self.latest.posterior())
+
+    def _judge(self, latest: Outcome) -> None:
+        constant, spread = self.annealer.log_constant, self.mode_spread or 0.0
+        self.latest, self.estimate = latest, annealing.judge(latest, self.earlier, self.tolerance, constant, spread)
 
     def _weigh_guesses(self, outcome: Outcome) -> None:
         assert self.latest is not None
@@ -148,7 +165,7 @@ class Ladder:
 
     def finding(self) -> Finding:
         assert self.latest is not None
-        effort = {"chains": self.chains, "sweeps": self.latest.sweeps, "moves": round(self.spent)}
+        effort = {"chains": self._latest_chains, "sweeps": self.latest.sweeps, "moves": round(self.spent)}
         modes = {"mode_spread": self.mode_spread, "limited_by_modes": self.limited_by_modes}
         posterior = self.latest.posterior() if self.latest.alive and self.annealer.posterior_size else None
         return Finding(self.estimate, self.latest.mean_trace(), effort | modes, posterior)

@@ -147,3 +147,13 @@ def test_even_growth_is_annealed_from_guessed_ramps():
     assert cut_short["mode_spread"] is None and cut_short["log_evidence"] < one_ramp < found["log_evidence"]
     assert found["uncertainty"] > found["mode_spread"] > 0
     assert [found] == result_of("at once", "--set", "estimator.budget=1e8")["models"]
+
+
+def test_a_near_miss_gets_more_chains_and_not_longer_ones():
+    write_study([2] * 20, "", reinvasion=False)
+    (first,) = result_of("store", "--set", "model.c=15", "estimator.tolerance=15")["models"]
+    (more,) = result_of("store", "--set", "model.c=15", f"estimator.tolerance={first['uncertainty'] * 0.99}")["models"]
+    assert (first["chains"], more["chains"], more["sweeps"]) == (8, 12, first["sweeps"])
+    groups = [xarray.open_zarr("store", group=group) for group in ("model0_sweeps288", "model0_more288_8")]
+    weights = np.concatenate([group["log_weight"] for group in groups])
+    assert len(set(weights)) == 12 and more["log_evidence"] == pytest.approx(special.logsumexp(weights, b=1 / 12))

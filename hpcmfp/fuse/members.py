@@ -31,7 +31,9 @@ class Runs(NamedTuple):
 
 def parameter_table(structure: Structure, parameters: Mapping[str, ArrayLike]) -> np.ndarray:
     """As (member, parameter), with a column for every parameter of FUSE."""
-    given, used = DEFAULTS | {str(name).lower(): parameters[name] for name in parameters}, used_by(structure)
+    if not hasattr(parameters, "items"):
+        raise InputError("Give the parameters by name: as a dict, a DataFrame or one of its rows.")
+    given, used = DEFAULTS | {str(name).lower(): value for name, value in parameters.items()}, used_by(structure)
     absent = [name for name in used if name not in given or given[name] is DEFAULTS.get(name)]
     for name in given.keys() - PARAMETERS.keys():
         if get_close_matches(name, absent, cutoff=0.8):

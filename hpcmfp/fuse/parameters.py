@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from hpcmfp.errors import InputError
 from hpcmfp.fuse import switches as s
 
 
@@ -66,6 +67,7 @@ def used_by(structure: s.Structure) -> list[str]:
 
 def ranges(structure: s.Choice, source: Literal["r", "study"] = "r") -> dict[str, tuple[float, float]]:
     """Of the parameters that the structure needs: as in the R package, or in the Pontbren study."""
-    changed = {"r": {}, "study": _STUDY_RANGES}[source]
+    if (changed := {"r": {}, "study": _STUDY_RANGES}.get(source.lower())) is None:
+        raise InputError(f'The source of ranges is "r" or "study", not {source!r}.')
     needed = (name for name in used_by(s.structure(structure)) if name not in DEFAULTS)
     return {name: changed.get(name, PARAMETERS[name].usual) for name in needed}

@@ -30,6 +30,8 @@ class Perturbations:
 
     def __post_init__(self) -> None:
         for source in SOURCES:
+            if np.shape(getattr(self, source)) != (2,):
+                raise InputError(f"Give the {source} perturbation as Noise(sd, days).")
             sd, days = getattr(self, source)
             if not (0 <= sd <= MOST_SD and days > 0):
                 raise InputError(f"The {source} perturbation needs an sd from 0 to {MOST_SD}, and days above 0.")

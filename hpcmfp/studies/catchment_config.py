@@ -29,6 +29,14 @@ class FuseSection(Section):
     initial_fill: float = Field(default=INITIAL_FILL, ge=0, le=1)
     tolerance: float = Field(default=TOLERANCE, ge=LEAST_TOLERANCE, le=0.1)
 
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _pairs(cls, given: Any) -> Any:
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if isinstance(value, list) and len(value) != 2:
+                raise ValueError(f"give {name} as one number, or as [lower, upper]")
+        return given
+
     @field_validator("parameters")
     @classmethod
     def _within_limits(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -40,6 +48,14 @@ class FuseSection(Section):
             if not least <= low <= high <= most:
                 raise ValueError(f"{name} must be a number or a rising pair of numbers, from {least} to {most}")
         return given
+
+    @model_validator(mode="after")
+    def _all_used(self) -> Self:
+        for name in sorted(self.parameters.keys() - self.bounds().keys()):
+            codes, table = PARAMETERS[name].used_with, switches.SWITCHES.items()
+            needed = (f'{switch} = "{key}"' for switch, options in table for key in options if options[key] in codes)
+            raise ValueError(f"no chosen structure uses {name}. Remove it, or choose one with {' or '.join(needed)}")
+        return self
 
     def bounds(self) -> dict[str, tuple[float, float]]:
         """Of each parameter that a structure uses. They are equal where it is fixed."""

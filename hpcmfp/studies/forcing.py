@@ -19,6 +19,9 @@ __all__ = ["Forcing", "ForcingSection", "load_forcing"]
 
 MAX_GAUGE_STEPS = 10**8
 
+_HIGHEST_MEAN = {"rain": 75.0, "pet": 20.0}  # mm/day
+_RUNOFF_RATIOS = 1e-5, 10.0
+
 
 @dataclass(frozen=True, eq=False)
 class Forcing:
@@ -142,6 +145,23 @@ def _evaporation(rows: Sequence[Rows], grid: Grid, section: ForcingSection) -> n
     return Readings(own.edges[:-1], own.edges[1:], pet, step).share(grid)
 
 
+def _check_climate(forcing: Forcing) -> None:
+    """Wrong units can give possible readings, but over a year they give an impossible climate."""
+    rain, flow, year = forcing.rain, forcing.flow, 365 / forcing.step_days
+    for name, series in ("rain", rain), ("pet", forcing.pet):
+        if len(series) >= year and series.mean() > _HIGHEST_MEAN[name]:
+            raise InputError(
+                f"forcing.{name} comes to {365 * series.mean():,.0f} mm a year, which no place has. Check its units."
+            )
+    if flow is not None and (seen := ~np.isnan(flow)).sum() >= year:
+        fallen, left = rain[seen].mean(), flow[seen].mean()
+        if left and not _RUNOFF_RATIOS[0] * fallen <= left <= _RUNOFF_RATIOS[1] * fallen:
+            raise InputError(
+                f"The mean flow is {left:.3g} mm/day, against {fallen:.3g} of rain. "
+                "Check the units of both, and forcing.area_km2."
+            )
+
+
 def load_forcing(section: ForcingSection) -> Forcing:
     from hpcmfp.studies.forcing_files import read_rows
 
@@ -164,4 +184,6 @@ def load_forcing(section: ForcingSection) -> Forcing:
         if np.isnan(flow).all():
             period = " to ".join(map(name_time, grid.span))
             raise observed.error(f"covers no whole step from {period}. Check its dates, or leave flow out.")
-    return Forcing(grid.edges[:-1].astype("M8[s]"), grid.step / DAY, rain, pet, flow)
+    forcing = Forcing(grid.edges[:-1].astype("M8[s]"), grid.step / DAY, rain, pet, flow)
+    _check_climate(forcing)
+    return forcing

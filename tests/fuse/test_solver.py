@@ -9,6 +9,7 @@ from scipy.special import expit, gammainc
 from hpcmfp import InputError, fuse
 
 RAIN, PET = fuse.generate_weather(120, 1.0, seed=1)
+DATES = pandas.date_range("2001-01-01", periods=len(RAIN))
 DAILY = {"rain": RAIN, "pet": PET, "step_days": 1.0}
 ALL_SOURCES = fuse.Perturbations(*[fuse.Noise(0.3, 8.0)] * 5)
 
@@ -127,9 +128,11 @@ def test_the_solver_gives_up_on_a_hopeless_member_alone():
 
 
 def test_tables_and_dated_series_are_taken_as_they_are():
-    dates, x = pandas.date_range("2001-01-01", periods=len(RAIN)), draw(17, 3)
-    run = fuse.simulate(17, pandas.DataFrame(x).assign(note="a"), **DAILY | {"rain": pandas.Series(RAIN, dates)})
-    np.testing.assert_array_equal(run["time"], dates)
+    x = draw(17, 3)
+    run = fuse.simulate(17, pandas.DataFrame(x).assign(note="a"), **DAILY | {"rain": pandas.Series(RAIN, DATES)})
+    np.testing.assert_array_equal(run["time"], DATES)
+    one = fuse.simulate(17, pandas.DataFrame(x).iloc[1], **DAILY)
+    np.testing.assert_array_equal(one["discharge"][0], run["discharge"][1])
     np.testing.assert_array_equal(run["discharge"], fuse.simulate(17, x, **DAILY | {"rain": list(RAIN)})["discharge"])
 
 
@@ -146,6 +149,10 @@ def test_tables_and_dated_series_are_taken_as_they_are():
         (17, {}, {"pet": np.ma.masked_equal(PET, PET[4])}, "pet is nan at step 4"),
         (17, {}, {"pet": PET[1:]}, "one length"),
         (17, {}, {"step_days": 3600}, "step_days"),
+        (17, {}, {"rain": pandas.Series(RAIN, DATES), "step_days": 1 / 24}, "2001-01-01 00:00:00 is followed by"),
+        (17, {}, {"rain": pandas.Series(RAIN, DATES[::-1])}, "sort the series"),
+        (17, {}, {"rain": pandas.Series(RAIN, DATES), "pet": pandas.Series(PET, DATES.shift(9))}, "different dates"),
+        (17, {}, {"step_days": pandas.Timedelta("1D")}, "number of days"),
         (17, {}, {"draw": [1, 2, 3]}, "each member"),
     ],
 )

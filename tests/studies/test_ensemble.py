@@ -108,6 +108,8 @@ def test_failed_runs_and_constants_leave_the_discrepancy_sound():
         ("fuse.structure=1249", "1 to 1248"),
         ("fuse.parameters.maxwater_1=5", "Did you mean 'maxwatr_1'"),
         ("fuse.parameters.fracten=[0.5,2]", "fracten must be"),
+        ("fuse.parameters.fracten=[0.1,0.2,0.3]", "[lower, upper]"),
+        ("fuse={structure=17,parameters.rferr_mlt=1.5}", 'rferr = "multiplc_e"'),
         ("fuse.warm_up_days=70", "outputs.peak starts in the warm-up"),
         ("fuse.warm_up_days=200", "shorter than the forcing"),
         ("outputs.peak.end=2002-01-01", "outputs.peak needs whole steps"),

@@ -323,3 +323,14 @@ def test_fao_56_example_19_hourly():
 def test_every_setting_is_documented():
     sections = [value for value in vars(forcing_config).values() if hasattr(value, "model_fields")]
     assert [key for section in sections for key in section.model_fields if f"`{key}`" not in PAGE] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "message"),
+    [("rain", "mm/h", "35,040 mm a year"), ("pet", "mm/h", "no place has"), ("flow", "l/s", "area_km2")],
+)
+def test_a_slip_of_units_gives_an_impossible_climate(name, units, message):
+    write(hours(400, step="D"), rain=4.0)
+    assert load().rain.mean() == 4
+    with pytest.raises(InputError, match=message):
+        load(**{name: series(name, units)}, area_km2=5e5)

@@ -18,10 +18,6 @@ _CLARK = (
 )
 
 
-def _read(store: Store, name: str) -> np.ndarray:
-    return np.asarray(store.array("", name)[...])
-
-
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -37,21 +33,16 @@ def _overview(result: dict[str, Any]) -> Section:
     if result["perturbations"]:
         columns |= {f"{key} sd": [output["discrepancy_sd"][key] for output in outputs] for key in ("median", "max")}
     caption = "Outputs of the unperturbed runs" + ", and the sd of internal discrepancy" * bool(result["perturbations"])
-    for name, output in result["outputs"].items():
-        if output["skipped_steps"] and output["units"]:
-            whole = output["steps"] + output["skipped_steps"]
-            text.append(
-                f"{name} leaves out {output['skipped_steps']:,} of {whole:,} steps, where no flow was observed."
-            )
+    text += catchment_plots.skipped_steps(result["outputs"])
     return Section("Ensemble", [text[0], Table("outputs", f"{caption}.", columns), *text[1:]])
 
 
 def _members_table(store: Store, result: dict[str, Any]) -> Table:
-    structures, sets = result["structures"], _read(store, "parameter_sets")
+    structures, sets = result["structures"], store.read("", "parameter_sets")
     columns = {"structure": np.repeat(structures, len(sets)), "set": np.tile(np.arange(len(sets)), len(structures))}
-    columns |= {name: np.tile(x, len(structures)) for name, x in zip(_read(store, "parameter"), sets.T, strict=True)}
+    columns |= {name: np.tile(x, len(structures)) for name, x in zip(store.read("", "parameter"), sets.T, strict=True)}
     for array, prefix in [("summary", "output"), ("discrepancy_sd", "sd")][: 1 + bool(result["perturbations"])]:
-        values = _read(store, array).reshape(-1, len(result["outputs"])).T
+        values = store.read("", array).reshape(-1, len(result["outputs"])).T
         columns |= {f"{prefix} {name}": column for name, column in zip(result["outputs"], values, strict=True)}
     return Table("members", "Each member's parameters and outputs.", columns, reach="csv")
 
@@ -80,21 +71,21 @@ def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
 
 
 def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
-    outputs, names = result["outputs"], _read(store, "parameter").tolist()
+    outputs, names = result["outputs"], store.read("", "parameter").tolist()
     keys = "statistic", "start", "end", "steps", "skipped_steps"
     columns = {"output": list(outputs)} | {key.replace("_", " "): [o[key] for o in outputs.values()] for key in keys}
     yield Table("windows", "Each output's first and last step.", columns, reach="page")
     note = "Black lines mark the observed values. Efficiencies below -1 are drawn at -1."
     yield Plot("spread", f"The members' outputs. {note}", partial(ensemble_plots.spread, outputs, summary))
     if names and result["sets"] >= 8:
-        draw = partial(ensemble_plots.against_parameters, outputs, summary, names, _read(store, "parameter_sets"))
+        draw = partial(ensemble_plots.against_parameters, outputs, summary, names, store.read("", "parameter_sets"))
         yield Plot("parameters", "Outputs against the parameters that explain most of each.", draw)
     yield from _leaders(result, summary)
     yield _members_table(store, result)
 
 
 def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
-    outputs, sd = result["outputs"], _read(store, "discrepancy_sd")
+    outputs, sd = result["outputs"], store.read("", "discrepancy_sd")
     draw = partial(ensemble_plots.discrepancy, outputs, result["structures"], summary, sd)
     yield Plot("discrepancy", "Each member's sd over the perturbations, against its unperturbed output.", draw)
     if sources := next(iter(outputs.values())).get("source_share"):
@@ -102,13 +93,15 @@ def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> I
         columns = {"output": list(outputs)} | {
             key: [o["source_share"][key] for o in outputs.values()] for key in sources
         }
-        yield Plot("shares", caption, partial(ensemble_plots.shares, outputs))
+        shown = {
+            name: output["source_share"] for name, output in list(outputs.items())[: 3 * ensemble_plots.MOST_PANELS]
+        }
+        yield Plot("shares", caption, partial(catchment_plots.variance_shares, variances=shown))
         yield Table("shares", caption, columns, dict.fromkeys(sources, ".1%"))
     if len(outputs) > 1:
         matrix = np.array([[o["discrepancy_correlation"][name] for name in outputs] for o in outputs.values()], float)
         caption = "Correlation of the outputs' internal discrepancies, as a mean over members."
-        yield Plot("correlation", caption, partial(catchment_plots.correlation_matrix, list(outputs), matrix))
-        yield Table("correlation", caption, {"": list(outputs)} | dict(zip(outputs, matrix, strict=True)), reach="csv")
+        yield from catchment_plots.correlation(list(outputs), matrix, caption)
 
 
 def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
@@ -119,7 +112,7 @@ def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
         f"FUSE (Clark et al. 2008), structure{'s' * (len(structures) > 1)} {named}, was run at "
         f"{_count(result['sets'], 'parameter set')} from {design}, with an adaptive Rosenbrock solver (Shampine and "
         f"Reichelt 1997) at a tolerance of {config['fuse']['tolerance']:g}. Flows are routed means over each step. "
-        f"The first {_count(int(_read(store, 'warming_up').sum()), 'step')} were a warm-up."
+        f"The first {_count(int(store.read('', 'warming_up').sum()), 'step')} were a warm-up."
     )
     if result["perturbations"]:
         sources = {name: n for name, n in config["perturbations"].items() if isinstance(n, dict) and n["sd"]}
@@ -136,7 +129,7 @@ def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
 
 def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
     yield _overview(result)
-    summary = _read(store, "summary")
+    summary = store.read("", "summary")
     yield Section("Rain and flow", list(catchment_plots.hydrograph(store, "a sample of the unperturbed runs")), False)
     yield Section("Outputs", list(_outputs(store, result, summary)))
     if result["perturbations"]:

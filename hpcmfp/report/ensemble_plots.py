@@ -84,16 +84,3 @@ def discrepancy(
         axes.set(ylabel="discrepancy sd", ylim=(0, None))
     if coloured:
         figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=len(structures))
-
-
-def shares(outputs: Outputs, figure: "Figure") -> None:
-    shown = dict(list(outputs.items())[: 3 * MOST_PANELS])
-    axes, left = figure.subplots(), np.zeros(len(shown))
-    for source in next(iter(shown.values()))["source_share"]:
-        widths = np.array([100 * (output["source_share"][source] or 0) for output in shown.values()])
-        axes.barh(range(len(shown)), widths, left=left, label=source)
-        left += widths
-    axes.set_yticks(range(len(shown)), map(literal, shown))
-    axes.set(xlim=(0, 100), xlabel="share of the variance (%)", ylim=(len(shown) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=5)
-    figure.set_figheight(0.9 + 0.25 * len(shown))

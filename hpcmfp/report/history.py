@@ -126,8 +126,8 @@ def _variances(emulators: list[tuple[str, str, Entry]]) -> Section:
     table = _table("variances", caption, rows, dict.fromkeys(list(rows[0])[2:], ".3g"))
     shares = {f"{wave}: {name}": entry["variances"] for wave, name, entry in emulators[-4 * _DRAWN_OUTPUTS :]}
     caption = "Each source's share of the variance. More runs can help only where the emulator's share is large."
-    draw = partial(history_plots.variance_shares, variances=shares)
-    return Section("Variances", [table, Plot("variance-shares", caption, draw, 0.9 + 0.22 * len(shares))])
+    draw = partial(catchment_plots.variance_shares, variances=shares)
+    return Section("Variances", [table, Plot("variance-shares", caption, draw)])
 
 
 def _ranges_table(given: dict[str, list[float]], left: dict[str, list[float]]) -> Table:
@@ -188,16 +188,15 @@ def sections(store: Store, result: Entry) -> Iterator[Section]:
     made = {name: entry for name, entry in forecasts.items() if entry["sd"] is not None}
     correlation = result["discrepancy_correlation"]
     tables = [_forecast_table(made, bool(correlation))] if made else []
-    yield Section("History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *tables])
+    skipped = catchment_plots.skipped_steps(store.attributes["identity"].get("outputs", {}))
+    yield Section("History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *skipped, *tables])
     runs = "runs at the least implausible inputs" if result["empty"] else "runs in the region that is left"
     if hydrograph := list(catchment_plots.hydrograph(store, f"{runs}, with no discrepancy added")):
         yield Section("Rain and flow", hydrograph, terminal=False)
     yield from _details(store, list(saved.finished_waves(store)), result)
     if correlation and len(names := result["outputs"]) > 1:
         caption = "Correlation of the outputs' internal discrepancies, as a mean over the last experiments."
-        plot = Plot("correlation", caption, partial(catchment_plots.correlation_matrix, names, np.array(correlation)))
-        table = Table("correlation", caption, {"": names} | dict(zip(names, correlation, strict=True)), reach="csv")
-        yield Section("Internal discrepancy", [plot, table])
+        yield Section("Internal discrepancy", list(catchment_plots.correlation(names, np.array(correlation), caption)))
     if shown := dict(list(made.items())[:_DRAWN_OUTPUTS]):
         caption = "Expectations with 1 and 2 sd."
         if any(entry["observed"] is not None for entry in shown.values()):

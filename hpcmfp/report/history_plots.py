@@ -40,19 +40,6 @@ def diagnostics(figure: "Figure", found: saved.Kept, names: list[str]) -> None:
             axes.axvline(target.observed, color="C1", linewidth=0.8)
 
 
-def variance_shares(figure: "Figure", variances: dict[str, dict[str, float]]) -> None:
-    axes, rows = figure.subplots(), list(variances.values())
-    start, totals = np.zeros(len(rows)), np.array([row["total"] or 1.0 for row in rows])
-    for colour, part in enumerate(list(rows[0])[:-1]):
-        if (shares := np.array([row[part] for row in rows]) / totals).any():
-            axes.barh(range(len(rows)), shares, left=start, color=f"C{colour}", label=part)
-            start = start + shares
-    axes.set_yticks(range(len(rows)), map(literal, variances))
-    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel="share of the variance")
-    if start.any():
-        figure.legend(loc="outside upper center", ncols=6)
-
-
 def _cells(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return np.minimum(to_unit(points, bounds) * _BINS, _BINS - 1).astype(int)
 

@@ -18,6 +18,7 @@ def space_filling(sample: np.ndarray, count: int, rng: np.random.Generator) -> n
     """
     from scipy.spatial import KDTree
 
+    sample = np.asarray(sample)
     rows = rng.permutation(len(sample))[: _CANDIDATES_PER_POINT * count]
     spread, certain = sample.std(axis=0), len(rows)
     points = sample[rows] / np.where(spread > 0, spread, 1.0)

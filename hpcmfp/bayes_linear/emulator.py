@@ -57,6 +57,7 @@ class Emulator:
     y: np.ndarray
     held_out: Diagnostics | None = None  # of runs that had no part in the prior, before any widening
     widening: float = 1.0  # the factor on the sd that validation called for; the prior includes it
+    names: tuple[Any, ...] = ()  # the inputs', if it was fitted to a DataFrame
 
     def __post_init__(self) -> None:
         self.__dict__["x"], self.__dict__["y"] = _usable_runs(self.x, self.y, len(self.prior.bounds))
@@ -96,7 +97,9 @@ class Emulator:
             raise InputError("The fast emulator must have the same inputs.")
         estimate = partial(estimate_prior, bounds=box) if fast is None else partial(estimate_linked_prior, fast=fast)
         with _one_blas_thread():
-            return cls._validated(points, values, partial(estimate, active=allowed, transforms=transforms))
+            emulator = cls._validated(points, values, partial(estimate, active=allowed, transforms=transforms))
+        emulator.__dict__["names"] = tuple(getattr(x, "columns", ()))
+        return emulator
 
     @classmethod
     def _validated(cls, x: np.ndarray, y: np.ndarray, estimate: Callable[[np.ndarray, np.ndarray], Prior]) -> Self:
@@ -155,6 +158,14 @@ class Emulator:
         places = {row.tobytes(): run for run, row in enumerate(self.x)}
         return places if len(places) == len(self.y) else {}
 
+    def _points(self, x: Any) -> np.ndarray:
+        """A DataFrame, or one of its rows, is read by name."""
+        if self.names and hasattr(x, "keys"):
+            if missing := [name for name in self.names if name not in x]:
+                raise InputError(f"x has no column {missing[0]!r}, which the emulator was fitted to.")
+            x = np.column_stack([x[name] for name in self.names])
+        return as_points(x, self.x.shape[1])
+
     def _blocks(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
         """Pieces that fit the cache: their rows, their features, and which run each point is, or -1."""
         size, firsts = min(max(_BLOCK_VALUES // len(self.y), 256), 4096), np.sort(self.x[:, 0])
@@ -170,7 +181,7 @@ class Emulator:
 
     def predict(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The adjusted expectation and variance, nugget included, at each row of x."""
-        points = as_points(x, self.x.shape[1])
+        points = self._points(x)
         expectation, variance = np.empty(len(points)), np.empty(len(points))
         for rows, terms, near, runs in self._blocks(points):
             expectation[rows] = np.where(runs < 0, self._adjusted.expectation(terms, near), self.y[runs])
@@ -196,7 +207,7 @@ class Emulator:
 
         A missing observation, or an emulator that is not informative, rules nothing out.
         """
-        points, adjusted = as_points(x, self.x.shape[1]), self._adjusted
+        points, adjusted = self._points(x), self._adjusted
         if not (cutoff > 0 and np.all(np.asarray(variance) >= 0)):
             raise InputError("The cutoff must be positive, and the variance zero or more.")
         other, kept = np.broadcast_to(variance, len(points)), np.ones(len(points), bool)
@@ -218,7 +229,7 @@ class Emulator:
 
     def diagnose(self, x: ArrayLike, y: ArrayLike) -> Diagnostics:
         """Further runs beside their predictions."""
-        points, values = _usable_runs(x, y, self.x.shape[1])
+        points, values = _usable_runs(self._points(x), y, self.x.shape[1])
         return Diagnostics(values, *self.predict(points))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -239,7 +250,7 @@ class Emulator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers are sent the runs, which are small, and factorise them again."""
-        return type(self), (self.prior, self.x, self.y, self.held_out, self.widening)
+        return type(self), (self.prior, self.x, self.y, self.held_out, self.widening, self.names)
 
     def __repr__(self) -> str:
         sizes = f"{len(self.y)} runs, {self.prior.active.sum()} active inputs, {len(self.prior.powers)} terms"

@@ -6,10 +6,13 @@ import numpy as np
 
 from hpcmfp.bayes_linear.adjustment import Beliefs, adjust
 from hpcmfp.bayes_linear.implausibility import Target, error_correlation, joint_moments, pieces
+from hpcmfp.errors import InputError
 
 
 def system_beliefs(targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray | None = None) -> Beliefs:
     """Of y = f(x*) + discrepancy, where x* is any of the points x. `correlation` is that of the discrepancies."""
+    if not (x := np.atleast_2d(np.asarray(x, float))).size:
+        raise InputError("A forecast needs points of the region. If that is empty, there is none to make.")
     correlations = (
         error_correlation([target.emulator for target in targets]),
         np.eye(len(targets)) if correlation is None else correlation,

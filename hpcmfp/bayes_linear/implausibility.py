@@ -12,6 +12,7 @@ from scipy.special import bdtrc, chdtrc, ndtr, ndtri_exp
 from hpcmfp.bayes_linear.adjustment import whitener
 from hpcmfp.bayes_linear.diagnostics import sd_distance
 from hpcmfp.bayes_linear.emulator import Emulator
+from hpcmfp.errors import InputError
 
 _ALLOWED_LOSS = 0.05  # the chance of ruling out the best input that the 3-sigma rule accepts
 _BLOCK_VALUES = 2**20
@@ -30,6 +31,9 @@ class Target:
     external_sd: float = 0.0
     internal_sd: float | Emulator = 0.0
     summed: bool = False  # the discrepancy's sd is internal + external, instead of their root sum of squares
+
+    def __post_init__(self) -> None:
+        self.__dict__["observed"] = np.nan if self.observed is None else self.observed
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
         return x[:, : self.emulator.x.shape[1]]
@@ -137,6 +141,10 @@ class Cut:
     cutoff: float = 3.0
     nth: int = 1
     correlation: np.ndarray | None = None  # of the targets' discrepancies; giving it makes the measure multivariate
+
+    def __post_init__(self) -> None:
+        if not (self.cutoff > 0 and self.nth >= 1):
+            raise InputError("A cut needs a cutoff above 0, and an nth of 1 or more.")
 
     @cached_property
     def used(self) -> dict[str, Target]:

@@ -21,7 +21,7 @@ _WANTED_ACCEPTANCE = 0.3
 
 
 class Sample(NamedTuple):
-    points: np.ndarray  # uniform in the region; if that is empty, the least implausible points that were found
+    points: np.ndarray  # uniform in the region; from `narrow` on an empty one, the least implausible points found
     volume: float  # the region's share of the box
 
 
@@ -38,13 +38,13 @@ class Region:
         return inside
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
-        """At least `count` points."""
+        """At least `count` points, or none if the region is empty."""
         lower, upper = np.transpose(self.bounds)
         sample = Sample(rng.uniform(lower, upper, (max(_FIRST_POINTS, count), len(lower))), 1.0)
         for number in range(len(self.cuts)):
             if sample.volume > 0:
                 sample = Region(self.bounds, self.cuts[: number + 1]).narrow(sample, count, rng)
-        return sample
+        return sample if sample.volume else Sample(sample.points[:0], 0.0)
 
     def narrow(self, before: Sample, count: int, rng: np.random.Generator) -> Sample:
         """At least `count` points, from a sample of the region before the last cut.

@@ -131,7 +131,7 @@ def inspect(arguments: Namespace) -> None:
         from hpcmfp.report.inspection_plot import inspection_plot
 
         names = files.numbered_names(Path(), f"{arguments.movie.resolve().stem}-inspect", ".png")
-        picture = arguments.picture or next(name for name in names if not name.exists())
+        picture = arguments.picture or next(name for name in names if arguments.overwrite or not name.exists())
         files.write_figure(inspection_plot(found, reader, account), picture, arguments.overwrite)
     if arguments.json:
         _print_json(account)

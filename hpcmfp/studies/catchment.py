@@ -55,9 +55,9 @@ def _window(name: str, output: OutputSection, forcing: Forcing, warm_up: int, co
 
 
 class Catchment:
-    """Outputs skip the gaps in observed flow, apart from those named in `forecasts`. Runs release the GIL."""
+    """Outputs skip the gaps in observed flow, apart from those named in `ungauged`. Runs release the GIL."""
 
-    def __init__(self, config: CatchmentConfig, forecasts: Collection[str] = ()) -> None:
+    def __init__(self, config: CatchmentConfig, ungauged: Collection[str] = ()) -> None:
         self.forcing, self.fuse = load_forcing(config.forcing), config.fuse
         steps, step_days = len(self.forcing.time), self.forcing.step_days
         days = min(_YEAR_DAYS, steps * step_days / 4) if self.fuse.warm_up_days is None else self.fuse.warm_up_days
@@ -67,7 +67,7 @@ class Catchment:
         usual = ["log_max", "total"] + list(EFFICIENCIES) * (self.forcing.flow is not None)
         outputs = config.outputs or {name: OutputSection.model_validate({"statistic": name}) for name in usual}
         self.windows = {
-            name: _window(name, output, self.forcing, self.warm_up, name not in forecasts)
+            name: _window(name, output, self.forcing, self.warm_up, name not in ungauged)
             for name, output in outputs.items()
         }
         self.outputs = list(outputs)

@@ -40,7 +40,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        advice = "Text needs straight quotes, numbers a decimal point, and paths forward slashes."
+        advice = "Text needs straight quotes, numbers a decimal point, and paths forward slashes. Only a section in "
+        advice += "double brackets, such as [[waves]], may be repeated."
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
 
 
@@ -53,6 +54,8 @@ def _anchor_nested(value: Any, folder: Path, section: str = "") -> None:
         if isinstance(item, dict | list):
             _anchor_nested(item, folder, str(key))
         elif _is_path(section, key) and isinstance(item, str):
+            if min(item, default=" ") < " ":  # TOML reads \f, \n and \t as escapes
+                raise InputError(f"{key} = {item!r} holds a backslash. Write paths with forward slashes.")
             value[key] = str(folder / Path(item).expanduser())
 
 

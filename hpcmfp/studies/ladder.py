@@ -132,7 +132,7 @@ class Ladder:
             left, sweeps = left - sweeps, sweeps * _USUAL_GROWTH
 
     def learn(self, store: Store, work: Round) -> None:
-        arrays = {name: np.asarray(store.array(work.group, name)[:]) for name in work.outputs}
+        arrays = {name: store.read(work.group, name) for name in work.outputs}
         outcome = Outcome(self.sweeps, **{"moments": np.empty((work.rows, 0))} | arrays)
         self.spent += self._work(self.sweeps, work.rows)
         if self.guesses:

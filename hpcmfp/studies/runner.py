@@ -31,6 +31,10 @@ _STUDIES = {
 
 
 def make_study(raw: dict[str, Any]) -> Study:
+    if "study" not in raw and "movie" not in raw:
+        raise InputError(
+            f"The config needs a [movie], or a first line such as study = {' or '.join(map(repr, _STUDIES))}."
+        )
     kind = str(raw.get("study", "evidence")).lower()
     if kind not in _STUDIES:
         raise InputError(f"study = {kind!r} is not known. Use {' or '.join(map(repr, _STUDIES))}.")

@@ -4,6 +4,7 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -226,3 +227,11 @@ def test_bad_input_is_named(x, y, bounds, message):
 def test_outputs_past_a_floats_range_and_indices_for_marks_are_refused(scale, active, message):
     with pytest.raises(InputError, match=message):
         fitted(lambda x: scale * ishigami(x), 20, 3, active=active)
+
+
+def test_a_dataframe_is_read_by_name():
+    x = pandas.DataFrame(latin_hypercube(30, 2, np.random.default_rng(0)), columns=["a", "b"])
+    emulator, new = Emulator.fit(x, x["a"] + 10 * x["b"], [[0, 1]] * 2), pandas.DataFrame({"b": [0.2], "a": [0.7]})
+    assert emulator.predict(new)[0] == pytest.approx(2.7) == emulator.widened(2).predict(new.iloc[0])[0]
+    with pytest.raises(InputError, match="no column 'a'"):
+        emulator.predict(new.rename(columns={"a": "c"}))

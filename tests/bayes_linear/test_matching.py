@@ -125,9 +125,9 @@ def test_separate_parts_of_a_region_are_sampled_by_their_volumes():
 
 
 def test_an_empty_region_gives_the_nearest_miss():
-    points, volume = Region([[-1, 1]] * 2, [Cut({"sum": Target(line(1.0, 1.0), 3.0, 0.1)})]).sample(
-        9, np.random.default_rng(0)
-    )
+    region, rng = Region([[-1, 1]] * 2, [Cut({"sum": Target(line(1.0, 1.0), 3.0, 0.1)})]), np.random.default_rng(0)
+    assert region.sample(9, rng).points.shape == (0, 2)
+    points, volume = region.narrow(Region(region.bounds).sample(9, rng), 9, rng)
     assert volume == 0 and points[0] == pytest.approx([1, 1], abs=1e-3)
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import namedtuple
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from hpcmfp.batch.store import Store
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
 from hpcmfp.studies.config import load
 from hpcmfp.studies.history.command import read_outputs
+from hpcmfp.studies.history.finished import _holes
 from hpcmfp.studies.history.saved import load_region
-from hpcmfp.studies.history.simulator import RunFailed
+from hpcmfp.studies.history.simulator import Function, RunFailed
 from hpcmfp.studies.history.targets import _internal_sd
 from hpcmfp.studies.runner import make_study
 from tests.support import as_json, refusal, succeed
@@ -228,6 +230,37 @@ def test_a_table_with_gaps_repeats_and_a_missing_observation():
     assert blind["expectation"] == result["forecast"]["next"]["expectation"] and not blind["covered"]
 
 
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (design() * [1, 0] + [0, 0.5], "b never changes"),
+        (np.where(np.arange(20)[:, None] % 2 == [0, 1], design(20), 0.7), "a and b never change together"),
+        (design() * [0.5, 1] + [0.5, 0], "none has a low a"),
+        (design(99)[:, :1] + design(99) / 10, "none has both a low a and a high b"),
+    ],
+)
+def test_a_table_that_leaves_part_of_the_box_without_runs_is_refused(x, message):
+    write_table(x)
+    assert message in refused()
+
+
+@given(st.integers(8, 300), st.integers(1, 12), st.integers(0, 999))
+def test_spread_designs_have_no_hole(runs, inputs, seed):
+    assert not list(_holes(latin_hypercube(runs, inputs, np.random.default_rng(seed)), list("abcdefghijkl")[:inputs]))
+
+
+def test_grids_have_no_hole():
+    for levels in 2, 3, 5:
+        assert not list(_holes(np.indices([levels] * 3).reshape(3, -1).T / (levels - 1), list("abc")))
+
+
+def test_outputs_are_matched_by_their_whole_names():
+    printed = "flow = 1\ngauge 2 flow = 7\npeak flow = 50\nmean  flow = 9"
+    assert read_outputs(printed, ["flow", "peak flow", "gauge 2 flow"]) == [1, 50, 7]
+    backwards = Function(lambda a: namedtuple("Outputs", "z y")(z=2, y=1), ["y", "z"], together=False)
+    assert backwards({"a": np.zeros(1)}, lambda: None).tolist() == [[1, 2]]
+
+
 def test_a_precise_forecast_is_printed_with_the_digits_of_its_sd():
     write_table(design(), next=101_325 + outputs(design())["next"])
     forecast = run("outputs.wave.observed=nan", "outputs.ring.measurement_sd=0.1")["forecast"]["next"]
@@ -254,9 +287,11 @@ def test_waves_can_be_added_and_resumed_but_not_rewritten():
     write_table(design(100), "".join(waves))
     added = run()
     assert added == run(out="at-once.zarr")
-    assert "waves[1].outputs" in refused("outputs.ring.measurement_sd=0.5")
+    assert "outputs.ring.measurement_sd = 0.01, not 0.5" in refused("outputs.ring.measurement_sd=0.5")
     shutil.rmtree("out.zarr/wave2/cut")
     assert "Waves so far" in succeed("report", "out.zarr")
+    with pytest.raises(hpcmfp.InputError):
+        load_region("out.zarr")
     assert run() == added
     write_table(design(100), waves[0])
     assert "more than the config's 1 waves" in refused()
@@ -271,6 +306,8 @@ def test_waves_can_be_added_and_resumed_but_not_rewritten():
         ('function = "model.py:coarse"', ["simulator.perturbations=9"], "perturbation=None"),
         ('function = "model.py:coarse"', ["inputs.c=[0,1]"], "must take (a, b, c)"),
         ('function = "model.py:coarse"', ["inputs.a=[1,0]"], "lower < upper"),
+        ('function = "model.py:coarse"', ["inputs.a=1"], "[lower, upper]"),
+        ('path = "data\\runs.csv"', [], "forward slashes"),
         ('function = "model.py:coarse"', ["match.outputs=rings"], "Did you mean 'ring'?"),
         ('function = "model.py:coarse"', ["match.outputs=next"], "its own outcome"),
         ('function = "model.py:coarse"', ["match.experiments=9"], "no perturbations"),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas
 import pytest
 
+from hpcmfp.bayes_linear import latin_hypercube
 from hpcmfp.studies.history.config import Match, MatchedOutput, SimulatorSection
 from scripts.benchmarks import emulator, large_match
 from tests.support import ROOT, as_json, blocks, succeed
@@ -31,7 +32,8 @@ def test_the_tutorial():
 
     Path("model").write_text(PROGRAM)
     Path("model").chmod(0o755)
-    runs = pandas.read_csv("cooling-tables/next-design.csv")
+    first = pandas.DataFrame([0.01, 0] + [0.29, 40] * latin_hypercube(30, 2, np.random.default_rng(0)))
+    runs = pandas.concat([first.set_axis(["rate", "room"], axis=1), pandas.read_csv("cooling-tables/next-design.csv")])
     for minutes in 5, 15, 40:
         runs[f"after_{minutes}"] = runs["room"] + (90 - runs["room"]) * np.exp(-minutes * runs["rate"])
     runs.to_csv("runs.csv")

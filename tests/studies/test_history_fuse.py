@@ -8,8 +8,9 @@ import pandas
 import pytest
 
 import hpcmfp
-from hpcmfp.studies.config import read_toml
+from hpcmfp.studies.config import load, read_toml
 from hpcmfp.studies.examples import write_example
+from hpcmfp.studies.history.setup import set_up
 from scripts.benchmarks.linked import compare
 from scripts.benchmarks.twins import twin
 from tests.support import ROOT, as_json, blocks, refusal, succeed
@@ -53,6 +54,17 @@ def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
     assert blind["waves"] == result["waves"]
     for name, entry in blind["forecast"].items():
         assert entry["observed"] is None and entry["expectation"] == result["forecast"][name]["expectation"]
+
+
+def test_an_observation_of_ones_own_is_for_the_whole_window(example):
+    table = pandas.read_csv(example.with_name("forcing.csv"), index_col="time")
+    table.loc[(table.index >= "2001-09-20") & (table.index < "2001-10"), "flow"] = np.nan
+    table.to_csv("gaps.csv")
+    settings = ["forcing.path=gaps.csv", "outputs.autumn_total.observed=200", "outputs.autumn_peak.measurement_sd=4%"]
+    setup = set_up(load(example, settings))
+    windows = setup.simulator.identity["outputs"]
+    assert (windows["autumn_total"]["skipped_steps"], windows["autumn_peak"]["skipped_steps"]) == (0, 11 * 24)
+    assert setup.outputs["autumn_peak"].measurement_sd == 0.04
 
 
 def test_a_twin_survives_and_is_forecast(example):

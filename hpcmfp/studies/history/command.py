@@ -31,11 +31,18 @@ _UNPERTURBED = {"perturbation": -1, "magnitude": 1.0}
 _INTERRUPTED = {code for number in (signal.SIGINT, signal.SIGTERM) for code in (-number, 128 + number)}
 
 
+def _whole_name(name: str, names: list[str]) -> str:
+    """A pattern that finds flow, but not in `mean flow` or in another output's name."""
+    longer = (other.removesuffix(name) for other in names if other.endswith(name) and other != name)
+    return r"(?<![\w.-])(?<![^\W\d] )" + "".join(f"(?<!{re.escape(start)})" for start in longer) + re.escape(name)
+
+
 def read_outputs(text: str, names: list[str]) -> list[float]:
     """The last `name = number` or `"name": number` for each output; or a last line of bare numbers, in order."""
     # A number must end cleanly, so that 1,5 and Fortran's 1.0-100 are never read as 1.
     value = rf"(?:({_NUMBER})(?![\w.+-]|,\d)|[-+]?\.?\d|\*\*)"
-    patterns = {name: rf"""(?<![\w.-]){re.escape(name)}["']?[ \t]*[=:][ \t]*{value}""" for name in names}
+    patterns = {name: rf"""{_whole_name(name, names)}["']? ?[=:] ?{value}""" for name in names}
+    text = re.sub(r"[ \t]+", " ", text)
     named = {name: matches[-1] for name, pattern in patterns.items() if (matches := re.findall(pattern, text))}
     if garbled := [name for name, word in named.items() if not word]:  # an earlier value must not stand in for it
         raise RunFailed(f"the last value that it printed for {garbled[0]} is not a number such as 1.5e-3")

@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
 from hpcmfp.studies.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
@@ -21,10 +23,12 @@ def _check_sd(value: Any) -> float | str:
     return float(value)
 
 
-def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
-    if ends[0] >= ends[1]:
-        raise ValueError("give [lower, upper], with lower < upper")
-    return ends
+def _check_range(value: Any, as_pair: Callable[[Any], tuple[float, float]]) -> tuple[float, float]:
+    with suppress(ValidationError):
+        lower, upper = as_pair(value)
+        if lower < upper:
+            return lower, upper
+    raise ValueError("give [lower, upper], with lower < upper")
 
 
 def _none_or_enough(count: int) -> int:
@@ -34,7 +38,7 @@ def _none_or_enough(count: int) -> int:
 
 
 Sd = Annotated[float | str, BeforeValidator(_check_sd)]
-Range = Annotated[tuple[float, float], AfterValidator(_check_range)]
+Range = Annotated[tuple[float, float], WrapValidator(_check_range)]
 Names = Annotated[list[str], AsList, Field(min_length=1)]
 
 

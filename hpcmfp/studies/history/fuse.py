@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hpcmfp.batch.store import Variable
 from hpcmfp.errors import InputError
@@ -15,7 +15,7 @@ from hpcmfp.numerics.lanes import LANES
 from hpcmfp.studies.catchment import Catchment
 from hpcmfp.studies.catchment_config import CatchmentConfig, OutputSection
 from hpcmfp.studies.config import MOST_OUTPUTS, validate
-from hpcmfp.studies.history.config import HistorySections, MatchedOutput
+from hpcmfp.studies.history.config import HistorySections, MatchedOutput, absolute
 from hpcmfp.studies.history.simulator import Simulator
 from hpcmfp.studies.hydrograph import hydrograph_variables, sample_size
 
@@ -23,7 +23,13 @@ _USUAL_RUNS, _TASK_SECONDS = 1000, 1.0
 
 
 class FuseOutput(MatchedOutput, OutputSection):
-    pass
+    @model_validator(mode="after")
+    def _percentages_of_the_flow(self) -> Self:
+        """An error of 3% in a flow is one of 0.03 in its logarithm."""
+        for key in ("measurement_sd", "external_sd", "internal_sd") if self.statistic.startswith("log_") else ():
+            if isinstance(sd := getattr(self, key), str):
+                setattr(self, key, absolute(sd, 1.0))
+        return self
 
 
 class FuseConfig(HistorySections, CatchmentConfig):
@@ -52,7 +58,8 @@ class _Runner:
 def fuse_simulator(raw: dict[str, Any]) -> tuple[HistorySections, Simulator, dict[str, MatchedOutput], dict[str, Any]]:
     """With the config, the outputs and their observations, and the config for the record."""
     config = validate(FuseConfig, raw)
-    catchment = Catchment(config, [name for name, output in config.outputs.items() if output.forecast])
+    ungauged = [name for name, output in config.outputs.items() if output.forecast or output.observed is not None]
+    catchment = Catchment(config, ungauged)
     if len(config.fuse.structure) > 1 or not catchment.inputs:
         raise InputError("A history match needs one fuse.structure, and at least one parameter with a range.")
     outputs: dict[str, MatchedOutput] = {

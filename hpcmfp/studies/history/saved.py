@@ -63,8 +63,9 @@ def finished_waves(store: Store) -> Iterator[Kept]:
 
 
 def load_region(store: Path | str) -> Region:
-    """The region that a history match's finished waves leave, with their cuts, targets and emulators."""
+    """The region that a finished history match's waves leave, with their cuts, targets and emulators."""
     found = Store(store)
     if (identity := found.attributes["identity"])["study"] != "history_match":
         raise InputError(f"{store} holds no history match, so it has no region. Use `hpcmfp.load`.")
+    found.result()  # refuses an unfinished store
     return Region(np.array(identity["bounds"]), list(map(unpack_cut, finished_waves(found))))

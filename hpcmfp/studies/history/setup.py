@@ -13,7 +13,8 @@ from hpcmfp.errors import InputError, refuse_unknown
 from hpcmfp.studies.config import strict_json, validate
 from hpcmfp.studies.history.command import load_command
 from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
-from hpcmfp.studies.history.simulator import Simulator, load_function, read_finished
+from hpcmfp.studies.history.finished import read_finished
+from hpcmfp.studies.history.simulator import Simulator, load_function
 
 _USUAL_WAVES, _USUAL_EXPERIMENTS, _USUAL_TABLE_RUNS = 3, 30, 2000
 _RESERVED = "perturbation", "magnitude", "folder"

@@ -1,4 +1,4 @@
-"""What a history match needs of a simulator, and how a Python function or a table provides it."""
+"""What a history match needs of a simulator, and how a Python function provides it."""
 
 import hashlib
 import inspect
@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 
 from hpcmfp.batch.store import Variable
-from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, LARGEST_OUTPUT
+from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.config import OwnSimulatorConfig
 from hpcmfp.studies.user_code import load_object
@@ -81,6 +81,7 @@ class Function:
     def _as_table(self, found: Any, runs: int) -> np.ndarray:
         """Several outputs of many runs must come by name, as an array's axes could be either way round."""
         with suppress(KeyError, TypeError, ValueError):
+            found = found._asdict() if hasattr(found, "_asdict") else found
             if isinstance(found, Mapping) or hasattr(found, "keys"):
                 found = [found[name] for name in self.outputs]
             elif len(self.outputs) == 1:
@@ -110,16 +111,3 @@ def load_function(key: str, config: OwnSimulatorConfig, needed: list[str]) -> tu
         source = inspect.getsource(function)
     digest = hashlib.sha256((origin + source).encode()).hexdigest()
     return Function(function, list(config.outputs), config.simulator.vectorised), digest
-
-
-def read_finished(config: OwnSimulatorConfig) -> tuple[np.ndarray, np.ndarray]:
-    columns = config.simulator.read([*config.inputs, *config.outputs], gaps=list(config.outputs))
-    x, y = (np.column_stack([columns[name] for name in names]) for names in (config.inputs, config.outputs))
-    for name, (lower, upper) in config.inputs.items():
-        values = columns[name]
-        if ((values >= lower) & (values <= upper)).sum() < FEWEST_RUNS:
-            raise InputError(
-                f"Fewer than {FEWEST_RUNS} of the {len(x)} runs in {config.simulator.path} have {name} in its range, "
-                f"{lower:g} to {upper:g}. Add runs, or correct inputs.{name}."
-            )
-    return x, without_diverged(y)

@@ -44,7 +44,14 @@ def _basis(setup: Setup, number: int) -> dict[str, Any]:
     settings = [setup.settings(earlier) for earlier in range(1, number + 1)]
     settings[-1] = {key: settings[-1][key] for key in (*KINDS, "magnitude")}
     settings[-1]["perturbations"] = setup.simulator.perturbations
-    return {f"waves[{at}].{key}": item for at, wave in enumerate(settings, 1) for key, item in wave.items()}
+    basis: dict[str, Any] = {}
+    for at, wave in enumerate(settings, 1):
+        outputs = wave.pop("outputs", None)
+        basis |= {f"waves[{at}].{key}": item for key, item in wave.items()}
+        if outputs:
+            basis[f"waves[{at}].outputs"] = sorted(outputs)
+            basis |= {f"outputs.{name}.{key}": item for name in outputs for key, item in outputs[name].items()}
+    return basis
 
 
 def check_waves(setup: Setup, store: Store) -> None:
@@ -54,7 +61,7 @@ def check_waves(setup: Setup, store: Store) -> None:
         raise InputError(f"{store.path} holds more than the config's {count} waves. {advice}")
     for number in range(1, count + 1):
         theirs, ours = (store.kept(f"wave{number}/design") or ({}, {}))[1], _basis(setup, number)
-        if key := next((key for key in theirs if theirs[key] != ours[key]), None):
+        if key := next((key for key in theirs if key in ours and theirs[key] != ours[key]), None):
             change = f"{key} = {theirs[key]}, not {ours[key]}"
             raise InputError(f"Wave {number} in {store.path} was designed with {change}. {advice}")
 

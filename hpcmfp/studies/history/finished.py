@@ -1,0 +1,52 @@
+"""A table of finished runs as the simulator."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
+from hpcmfp.errors import InputError
+from hpcmfp.studies.history.config import OwnSimulatorConfig
+from hpcmfp.studies.history.simulator import without_diverged
+
+_FALSE_ALARM = 1e-3  # the chance that a check refuses a table of uniform draws
+_END, _CORNER = 0.2, 0.4  # shares of an input's range, in which some run must lie
+
+
+def _holes(unit: np.ndarray, names: list[str]) -> Iterator[str]:
+    """Parts of the unit box that the runs miss, where chance would not."""
+    runs, inputs = unit.shape
+    moved = np.transpose([column != np.median(column) for column in unit.T]).astype(np.float32)
+    for one, other in sorted(np.argwhere(moved.T @ moved == 0).tolist(), key=lambda pair: pair[0] != pair[1]):
+        yield (
+            f"{names[one]} never changes" if one == other else f"{names[one]} and {names[other]} never change together"
+        )
+    end = max(_END, 1 - (_FALSE_ALARM / (2 * inputs)) ** (1 / runs))
+    for side, distances in ("low", unit.min(axis=0)), ("high", 1 - unit.max(axis=0)):
+        yield from (f"none has a {side} {names[one]}" for one in np.flatnonzero(distances > end))
+    if 2 * inputs**2 * (1 - _CORNER**2) ** runs < _FALSE_ALARM:
+        sides = np.hstack([unit <= _CORNER, unit >= 1 - _CORNER]).astype(np.float32)
+        labels = [f"a {side} {name}" for side in ("low", "high") for name in names]
+        for one, other in np.argwhere(sides.T @ sides == 0):
+            if one % inputs != other % inputs:
+                yield f"none has both {labels[one]} and {labels[other]}"
+
+
+def read_finished(config: OwnSimulatorConfig) -> tuple[np.ndarray, np.ndarray]:
+    """Emulators cannot be validated where no run lies, so the runs must spread over the box."""
+    path, (lower, upper) = config.simulator.path, np.transpose([*config.inputs.values()])
+    columns = config.simulator.read([*config.inputs, *config.outputs], gaps=list(config.outputs))
+    x, y = (np.column_stack([columns[name] for name in names]) for names in (config.inputs, config.outputs))
+    inside = (x >= lower) & (x <= upper)
+    if (whole := inside.all(axis=1)).sum() < FEWEST_RUNS:
+        name = list(config.inputs)[inside.sum(axis=0).argmin()]
+        raise InputError(
+            f"Fewer than {FEWEST_RUNS} of the {len(x)} runs in {path} have every input in its range, and fewest have "
+            f"{name} so. Add runs, or correct inputs.{name}."
+        )
+    if hole := next(_holes((x[whole] - lower) / (upper - lower), list(config.inputs)), None):
+        raise InputError(
+            f"The runs in {path} do not cover the ranges in [inputs]: {hole}. The best input could be ruled out where "
+            "nothing was run. Narrow the ranges to the runs, or add runs that vary all inputs over the whole of them."
+        )
+    return x, without_diverged(y)

@@ -29,7 +29,7 @@ def _panels(figure: "Figure", outputs: Outputs) -> Iterator[tuple[int, "Axes", M
     for column, (name, output) in zip(range(count), outputs.items(), strict=False):
         axes = figure.add_subplot(rows, -(-count // rows), column + 1)
         axes.set_xlabel(_label(name, output))
-        axes.locator_params(axis="x", nbins=3)
+        axes.ticklabel_format(axis="x", scilimits=(-3, 4), useMathText=True)  # long numbers would collide
         yield column, axes, output
 
 

@@ -46,7 +46,7 @@ def _run(
 class Ladder:
     problem: EvidenceProblem
     model: int
-    annealer: Annealer
+    annealer: Annealer  # it and the schedule are those of the latest round, whose further chains must share them
     tolerance: float
     budget: float
     schedule: np.ndarray = field(default_factory=annealing.first_schedule)
@@ -95,15 +95,26 @@ class Ladder:
         else:
             wanted = annealing.next_sweeps(done, uncertainty, self.tolerance) if done else FIRST_SWEEPS
             self.sweeps = longer or wanted
-            work = self._usual_round(self.sweeps)
+            work = self._longer_round(self.sweeps)
         hopeless = done > _GIVE_UP_SWEEPS and self.estimate.log_evidence == -math.inf
         finished = not self.guesses and (self.estimate.converged or hopeless or self.limited_by_modes)
         affordable = self.spent + self._work(self.sweeps, work.rows) <= self.budget
         return work if work.group in begun or (affordable and not finished) else None
 
-    def _usual_round(self, sweeps: int) -> Round:
-        annealers = [self.annealer] * (self.chains // self.annealer.chains_together)
-        return self._round(f"model{self.model}_sweeps{sweeps}", annealers, self.schedule, sweeps)
+    def _improved(self) -> tuple[Annealer, np.ndarray]:
+        """The annealer and the schedule, as the latest round suggests them."""
+        latest, guessed = self.latest, self.mode_spread is not None
+        if latest is None or (guessed and self.estimate.uncertainty is None):
+            return self.annealer, self.schedule
+        # A fit to the posterior is too loose to hold chains in a guessed mode.
+        refit = latest.alive and self.annealer.posterior_size and not guessed
+        annealer = self.annealer.guided_by(*latest.posterior()) if refit else self.annealer
+        return annealer, annealing.next_schedule(self.schedule, latest.gains)
+
+    def _longer_round(self, sweeps: int) -> Round:
+        annealer, schedule = self._improved()
+        annealers = [annealer] * (self.chains // annealer.chains_together)
+        return self._round(f"model{self.model}_sweeps{sweeps}", annealers, schedule, sweeps)
 
     def _round(self, group: str, annealers: list[Annealer], schedule: np.ndarray, sweeps: int, first: int = 0) -> Round:
         together, gaps = self.annealer.chains_together, len(self.problem.frames)
@@ -124,10 +135,10 @@ class Ladder:
         """Rounds that would spend the whole budget. Each is timed by one task of fairly short chains."""
         together, left = self.annealer.chains_together, self.budget / self._work(1, self.chains)
         timed = STAGES * int(np.clip(4 * _TASK_WORK / self._work(STAGES, together), 1, max(left / STAGES, 1)))
-        sample, sweeps = self._usual_round(timed).compute, FIRST_SWEEPS
+        sample, sweeps = self._longer_round(timed).compute, FIRST_SWEEPS
         while left >= sweeps:
             sweeps = sweeps if left >= (1 + _USUAL_GROWTH) * sweeps else int(left)
-            work = self._usual_round(sweeps)
+            work = self._longer_round(sweeps)
             yield Bound(work.group, work.rows, work.chunk_rows, work.outputs, sample, together, sweeps / timed)
             left, sweeps = left - sweeps, sweeps * _USUAL_GROWTH
 
@@ -137,18 +148,14 @@ class Ladder:
         self.spent += self._work(self.sweeps, work.rows)
         if self.guesses:
             self._weigh_guesses(outcome)
-            return
-        if self.latest and self.latest.sweeps == self.sweeps:
+        elif self.latest and self.latest.sweeps == self.sweeps:
             self._judge(self.latest.joined(outcome))
         else:
+            self.annealer, self.schedule = self._improved()
             self.earlier, self.lengths = self.latest, self.lengths + 1
             self._judge(outcome)
             if self.lengths == 2 and (self.estimate.uncertainty or 0.0) > _FAR:
                 self.guesses = list(self.annealer.guesses())
-        self.schedule = annealing.next_schedule(self.schedule, outcome.gains)
-        # A fit to the posterior is too loose to hold chains in a guessed mode.
-        if self.latest and self.latest.alive and self.annealer.posterior_size and self.mode_spread is None:
-            self.annealer = self.annealer.guided_by(*self.latest.posterior())
 
     def _judge(self, latest: Outcome) -> None:
         constant, spread = self.annealer.log_constant, self.mode_spread or 0.0

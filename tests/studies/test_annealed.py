@@ -155,5 +155,7 @@ def test_a_near_miss_gets_more_chains_and_not_longer_ones():
     (more,) = result_of("store", "--set", "model.c=15", f"estimator.tolerance={first['uncertainty'] * 0.99}")["models"]
     assert (first["chains"], more["chains"], more["sweeps"]) == (8, 12, first["sweeps"])
     groups = [xarray.open_zarr("store", group=group) for group in ("model0_sweeps288", "model0_more288_8")]
+    old, new = (group["gains"].values for group in groups)
+    assert more["converged"] and np.abs(new.mean(axis=0) - old.mean(axis=0)).max() < 3 * old.std(axis=0).max()
     weights = np.concatenate([group["log_weight"] for group in groups])
     assert len(set(weights)) == 12 and more["log_evidence"] == pytest.approx(special.logsumexp(weights, b=1 / 12))

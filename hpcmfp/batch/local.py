@@ -73,14 +73,17 @@ class _Processes(OwnPool):
 
 
 @contextmanager
-def local_pool(workers: int | None, holds_gil: bool, journal: Journal) -> Iterator[Pool]:
-    """Threads for kernels that release the GIL, as they start at once and share one plan; else processes."""
+def local_pool(workers: int | None, holds_gil: bool, journal: Journal, process_threads: int = 1) -> Iterator[Pool]:
+    """Threads for kernels that release the GIL, as they start at once and share one plan; else processes.
+
+    Only the benchmark of the scheduler gives those several threads.
+    """
     cores = workers or CPU_COUNT
 
     def start() -> LocalCluster:
         return LocalCluster(
             n_workers=0 if holds_gil else 1,
-            threads_per_worker=1 if holds_gil else cores,
+            threads_per_worker=process_threads if holds_gil else cores,
             processes=holds_gil,
             host=LOOPBACK,
             protocol="tls://",

@@ -95,8 +95,8 @@ def commands() -> None:
 if __name__ == "__main__":
     year = load_forcing(validate(ForcingSection, load(STUDY)["forcing"]))
     pontbren = {"rain": year.rain[:HOURS], "pet": year.pet[:HOURS], "step_days": year.step_days}
+    if "commands" in sys.argv or len(sys.argv) == 1:
+        commands()  # first, as a child's peak memory is at least its parent's
     for part in against_cfuse, every_structure, errors:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part(pontbren)
-    if "commands" in sys.argv or len(sys.argv) == 1:
-        commands()

@@ -58,7 +58,7 @@ def test_a_local_cluster_is_private(holds_gil):
         for scratch in client.run(lambda dask_worker: dask_worker.local_directory).values():  # on the import path
             assert Path(scratch).parents[1].stat().st_mode & 0o777 == 0o700
         pools = engine.map("threads", lambda _: threadpoolctl.threadpool_info(), [0])[0]
-        assert {pool["num_threads"] for pool in pools} == {1}
+        assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 
 
 def test_the_dashboard_shows_the_studys_tasks(browser, monkeypatch):

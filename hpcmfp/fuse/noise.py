@@ -35,8 +35,8 @@ def multiplier(
             uniform(keys[lane], counter + 1),
         )
     normal = sqrt(-2.0 * ln(load(table, _UNIFORM))) * cos_pi(load(table, _UNIFORM + 1))
-    if step:
-        memory = schedule[source, CORRELATION]
+    memory = schedule[source, CORRELATION]
+    if step and memory:  # the state's first draw comes after step 0, when its row is still unwritten
         normal = memory * load(table, row) + math.sqrt(1 - memory**2) * normal
     store(table, row, normal)
     sd = schedule[source, SD] * load(table, MAGNITUDE)

@@ -109,6 +109,15 @@ def test_routing_is_the_whole_gamma_kernel(step_days, delay):
     np.testing.assert_allclose(run["discharge"][0], expected, rtol=0, atol=3e-6 * expected.max())
 
 
+@pytest.mark.parametrize("structure", [17, 72, 230, 1248])
+def test_no_result_depends_on_what_the_scratch_memory_held(structure, monkeypatch):
+    runs = []
+    for rubbish in 0.0, np.nan:
+        monkeypatch.setattr("hpcmfp.fuse.runs.aligned_empty", lambda *shape, value=rubbish: np.full(shape, value))
+        runs.append(fuse.simulate(structure, draw(structure, 3), **DAILY, details=True, perturbations=ALL_SOURCES))
+    assert runs[0].equals(runs[1])
+
+
 def test_failed_runs_are_marked_and_move_no_other():
     x = draw(17, 10)
     good = fuse.simulate(17, x, **DAILY)["discharge"].values

@@ -99,11 +99,11 @@ def _joined(columns: Sequence[Sequence[str]]) -> Sequence[str]:
 
 def _refuse_swapped(name: str, times: np.ndarray) -> None:
     """A spreadsheet set for another country swaps day and month where it can. Sorting would hide that."""
-    if (falls := np.diff(times) < np.timedelta64(0)).any():
+    if (falls := np.diff(times) < np.timedelta64(0, "s")).any():
         index = pd.DatetimeIndex(times)
         month, day = (np.where(index.day <= 12, *pair) for pair in ((index.day, index.month), (index.month, index.day)))
         if (np.diff((index.year * 12 + month) * 31 + day) >= 0).all() and (
-            np.diff(index.normalize()).min() < np.timedelta64(0)
+            np.diff(index.normalize()).min() < np.timedelta64(0, "s")
         ):
             fault = "is out of order, as day and month are swapped in some rows. Export the dates again, year first"
             raise CellError(name, falls.argmax() + 1, fault)

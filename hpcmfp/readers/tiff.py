@@ -20,7 +20,7 @@ _FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (0,), 7: (0, 1), 8: (1,)}  # by
 
 def _raise_errors(record: logging.LogRecord) -> bool:
     """tifffile only logs that a file is cut short, and returns the pages before the cut."""
-    if record.levelno >= logging.ERROR:
+    if record.levelno >= logging.ERROR or "corrupted" in record.getMessage():  # some versions only warn of that
         raise ValueError(record.getMessage())
     return False
 

@@ -47,7 +47,7 @@ def write_pages(name, frames, **options):
 
 def write_video(name, frames, codec="libx264", pixels="yuv444p", rotation=0, **options):
     with av.open(name, "w", options=options) as file:
-        stream = file.add_stream(codec, rate=25, options={"crf": "8"})
+        stream = file.add_stream(codec, rate=25, options={"crf": "8"} if codec != "ffv1" else {})
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
         if rotation:
             stream.set_display_rotation(rotation)

@@ -67,7 +67,8 @@ def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
         columns = {"structure": np.array(result["structures"])[structures], "set": sets}
         columns |= {f"{name} ": summary[structures, sets, column] for column, name in scored[:4]}
         yield Table("best", f"The members with the highest {scored[0][1]}. Sets count from 0.", columns)
-        yield from _by_switch(result["structures"], scored[0][1], summary[..., scored[0][0]])
+        if len(result["structures"]) > 1:  # it imports numba
+            yield from _by_switch(result["structures"], scored[0][1], summary[..., scored[0][0]])
 
 
 def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:

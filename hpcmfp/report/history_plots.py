@@ -119,7 +119,8 @@ def heat_maps(
         axes.imshow(image, origin="lower", extent=extent, interpolation="nearest", aspect="auto")
     for index in range(len(shown)):
         edges = index + np.linspace(0, _PANEL, _BINS + 1)
-        curve = 1 - share_left(index) / (share_left(index).max() if faint else 1)
+        shares = share_left(index)
+        curve = 1 - shares / (shares.max() if faint else 1)
         axes.stairs(curve * _PANEL - index - 1, edges, baseline=None, color="C1")
     if maps:
         bar = axes.inset_axes((0.85, 0.6, 0.025, 0.37))

@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
-    "run": "report.result",
-    "load": "report.result",
+    "run": "api",
+    "load": "api",
     "load_region": "studies.history.saved",
     "MarkovModel": "evidence.markov",
     "InputError": "errors",

@@ -10,9 +10,9 @@ import pytest
 from hpcmfp import fuse
 from hpcmfp.cli.parser import build_parser
 from hpcmfp.percolation import Model
-from hpcmfp.studies.catchment_config import FuseSection, OutputSection
+from hpcmfp.studies.catchment.config import FuseSection, OutputSection
 from hpcmfp.studies.ensemble.config import SourcesSection
-from hpcmfp.studies.percolation_problem import EvidenceConfig
+from hpcmfp.studies.evidence.percolation_problem import EvidenceConfig
 from tests.support import ROOT, as_json, blocks, run_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,12 +12,12 @@ from distributed import get_worker
 from distributed.core import Status
 from threadpoolctl import threadpool_limits
 
-from hpcmfp.batch.checkpoint import Checkpoint
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.pace import Pace
 from hpcmfp.batch.progress import dashboard_notice, progress_bar, say
-from hpcmfp.batch.store import Round, Store
+from hpcmfp.batch.store.checkpoint import Checkpoint
+from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.batch.tasks import Tasks
 from hpcmfp.errors import RunError
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from hpcmfp.batch.checkpoint import Checkpoint
-from hpcmfp.batch.store import Round
+from hpcmfp.batch.store.checkpoint import Checkpoint
+from hpcmfp.batch.store.store import Round
 
 _SAMPLE_SECONDS = 0.3
 _COMPILING_SECONDS = 120  # a first call that is shorter may have been mostly compilation

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcmfp.batch.checkpoint import saved_share
+from hpcmfp.batch.store.checkpoint import saved_share
 
 _READ_EVERY_SECONDS = 15.0
 

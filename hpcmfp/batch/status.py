@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hpcmfp.batch import journal, slurm
+from hpcmfp.batch import journal
 from hpcmfp.batch.journal import Entry, Record
 from hpcmfp.batch.progress import dashboard_notice
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.store.store import Store
 from hpcmfp.errors import RunError
 
 _FAILURES_SHOWN = 5

@@ -15,9 +15,9 @@ import cloudpickle
 from distributed import Future, KilledWorker, Worker, WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
-from hpcmfp.batch.checkpoint import Stopped
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.journal import Journal
+from hpcmfp.batch.store.checkpoint import Stopped
 from hpcmfp.errors import InputError, RunError
 
 _MOST_ERRORS, _MOST_CRASHES = 3, 5  # of one task

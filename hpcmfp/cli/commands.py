@@ -17,8 +17,9 @@ def _print_json(value: Any) -> None:
 
 
 def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> None:
-    from hpcmfp.batch.store import Store
-    from hpcmfp.report import contents, terminal
+    from hpcmfp.batch.store.store import Store
+    from hpcmfp.report import contents
+    from hpcmfp.report.render import terminal
     from hpcmfp.studies import runner
 
     result = runner.run(config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings)
@@ -46,20 +47,21 @@ def example(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    from hpcmfp.batch.store import Store
+    from hpcmfp.batch.store.store import Store
 
     store = Store(arguments.store)
     if arguments.json:
         _print_json(store.result())
         if not (arguments.html or arguments.figures or arguments.tables):
             return
-    from hpcmfp.report import contents, terminal
+    from hpcmfp.report import contents
+    from hpcmfp.report.render import terminal
 
     sections = list(contents.sections(store))
     if not arguments.json:
         with suppress(SystemExit):  # rich exits when `| head` closes the pipe, but the files are still wanted
             terminal.print_sections(sections)
-    from hpcmfp.report import files
+    from hpcmfp.report.render import files
 
     if arguments.tables:
         files.write_tables(sections, arguments.tables, arguments.overwrite)
@@ -102,7 +104,7 @@ def drive(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     from hpcmfp.batch import status
-    from hpcmfp.batch.store import Store
+    from hpcmfp.batch.store.store import Store
 
     found = status.status(Store(arguments.store))
     _print_json(found) if arguments.json else print(*run_texts.status_lines(found), sep="\n")
@@ -110,15 +112,15 @@ def status(arguments: Namespace) -> None:
 
 def cancel(arguments: Namespace) -> None:
     from hpcmfp.batch import status
-    from hpcmfp.batch.store import Store
+    from hpcmfp.batch.store.store import Store
 
     jobs = status.cancel(Store(arguments.store))
     print(f"{f'Jobs cancelled: {jobs}. ' * bool(jobs)}Nothing is running on this store now. Finished chunks are kept.")
 
 
 def inspect(arguments: Namespace) -> None:
-    from hpcmfp.report.inspection_table import print_inspection
-    from hpcmfp.studies import inspection
+    from hpcmfp.report.inspection.table import print_inspection
+    from hpcmfp.studies.evidence import inspection
 
     settings = arguments.settings
     if arguments.source:
@@ -127,8 +129,8 @@ def inspect(arguments: Namespace) -> None:
     found, reader, account = inspection.inspect(arguments.movie, settings)
     picture = None
     if arguments.picture or not arguments.json:
-        from hpcmfp.report import files
-        from hpcmfp.report.inspection_plot import inspection_plot
+        from hpcmfp.report.inspection.plot import inspection_plot
+        from hpcmfp.report.render import files
 
         names = files.numbered_names(Path(), f"{arguments.movie.resolve().stem}-inspect", ".png")
         picture = arguments.picture or next(name for name in names if arguments.overwrite or not name.exists())
@@ -142,6 +144,6 @@ def inspect(arguments: Namespace) -> None:
 
 
 def simulate(arguments: Namespace) -> None:
-    from hpcmfp.studies import simulation
+    from hpcmfp.studies.evidence import simulation
 
     print(simulation.simulate(arguments.config or {}, arguments.out, arguments.settings, arguments.overwrite))

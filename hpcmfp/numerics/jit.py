@@ -27,8 +27,8 @@ def _cache_folder(package: Path) -> str:
     machine = numba.__version__ + llvmlite.binding.get_host_cpu_features().flatten()
     digest = hashlib.sha256(machine.encode())
     numerics = Path(__file__).parent
-    folders = {numerics, package, *(parent for parent in package.parents if numerics.parent in parent.parents)}
-    for source in sorted(source for folder in folders for source in folder.glob("*.py")):
+    science = next((parent for parent in package.parents if parent.parent == numerics.parent), package)
+    for source in sorted({*numerics.rglob("*.py"), *science.rglob("*.py")}):
         digest.update(source.read_bytes())
     base = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("hpcmfp"))
     return str(base / digest.hexdigest()[:16])

@@ -2,11 +2,11 @@
 
 from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.lattice import Lattice
+from hpcmfp.percolation.likelihood.score import Scorer
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.movie import Movie
-from hpcmfp.percolation.plan import make_plan
-from hpcmfp.percolation.problems import ImpossibleMovie
-from hpcmfp.percolation.score import Scorer
+from hpcmfp.percolation.plan.plan import make_plan
+from hpcmfp.percolation.plan.problems import ImpossibleMovie
 from hpcmfp.percolation.simulation import Simulator
 
 __all__ = ["Fields", "ImpossibleMovie", "Lattice", "Model", "Movie", "Scorer", "Simulator", "make_plan"]

@@ -8,8 +8,8 @@ import numpy as np
 from hpcmfp.percolation.lattice import Lattice
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.movie import Movie
-from hpcmfp.percolation.plan import STATE_BUDGET, checked_gaps
-from hpcmfp.percolation.problems import Problem
+from hpcmfp.percolation.plan.plan import STATE_BUDGET, checked_gaps
+from hpcmfp.percolation.plan.problems import Problem
 
 SHRINKS = "\nThe movie ends with less gas than it began with. Check that gas is True, and that time runs forwards."
 

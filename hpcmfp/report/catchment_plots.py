@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcmfp.batch.store import Store
-from hpcmfp.report.parts import Plot, Table, literal
+from hpcmfp.batch.store.store import Store
+from hpcmfp.report.render.parts import Plot, Table, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,9 +9,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from hpcmfp.batch.store import Store
-from hpcmfp.report.parts import Section
+from hpcmfp.batch.store.store import Store
 from hpcmfp.report.provenance import provenance
+from hpcmfp.report.render.parts import Section
 
 _MODULES = {
     "evidence": "evidence",
@@ -26,7 +26,7 @@ def _kind(store: Store) -> str:
 
 
 def _module(store: Store) -> ModuleType:
-    return import_module(f"hpcmfp.report.{_MODULES[_kind(store)]}")
+    return import_module(f"hpcmfp.report.{_MODULES[_kind(store)]}.sections")
 
 
 def title(store: Store) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hpcmfp.batch.store import Store
-from hpcmfp.report.parts import Code, Part, Section, Table
+from hpcmfp.batch.store.store import Store
+from hpcmfp.report.render.parts import Code, Part, Section, Table
 
 
 def _key(name: str) -> str:

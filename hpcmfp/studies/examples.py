@@ -16,11 +16,11 @@ def write_example(name: str, folder: Path) -> Path:
     files = {folder / file.name: file.read_bytes() for file in (_HOME / name).iterdir() if file.is_file()}
     write_files(files, advice="It differs from the example's. Use `hpcmfp run`, or another --out.")
     if (_HOME / name / "simulation.toml").exists() and not (folder / "movie.npz").exists():
-        from hpcmfp.studies.simulation import simulate
+        from hpcmfp.studies.evidence.simulation import simulate
 
         simulate(folder / "simulation.toml", folder / "movie.npz")
     if (_HOME / name / "truth.toml").exists() and not (folder / "forcing.csv").exists():
-        from hpcmfp.studies.made_up_catchment import write_forcing
+        from hpcmfp.studies.catchment.made_up import write_forcing
 
         write_forcing(folder / "truth.toml", folder / "forcing.csv")
     return folder / "study.toml"

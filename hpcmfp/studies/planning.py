@@ -9,11 +9,11 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from threadpoolctl import threadpool_limits
 
-from hpcmfp.batch import slurm
 from hpcmfp.batch.forecast import forecast
-from hpcmfp.batch.profile import NoSlurm, Profile
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.profile import NoSlurm, Profile
+from hpcmfp.config import load
 from hpcmfp.studies import runner
-from hpcmfp.studies.config import load
 
 
 def _warnings(found: dict[str, Any], out: Path, profile: Profile | None) -> Iterator[str]:

@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Client
 
-from hpcmfp.batch import journal, slurm, status
+from hpcmfp.batch import journal, status
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.store.store import Store
+from hpcmfp.config import Config, load
 from hpcmfp.errors import InputError
-from hpcmfp.studies.config import Config, load
 from hpcmfp.studies.study import Growing, Study
 
 if TYPE_CHECKING:
-    from hpcmfp.batch.profile import Profile
+    from hpcmfp.batch.slurm.profile import Profile
 
 # Imported by name, so that a study pays only for its own kernels.
 _STUDIES = {
-    "evidence": "evidence:EvidenceStudy",
-    "markov": "evidence:EvidenceStudy",
+    "evidence": "evidence.study:EvidenceStudy",
+    "markov": "evidence.study:EvidenceStudy",
     "ensemble": "ensemble.study:EnsembleStudy",
     "history_match": "history.study:HistoryMatch",
 }
@@ -85,7 +86,7 @@ def compute(
 
 
 def compute_on_slurm(study: Study, store: Store, ours: journal.Journal, profile: "Profile") -> None:
-    from hpcmfp.batch.remote import slurm_pool
+    from hpcmfp.batch.slurm.remote import slurm_pool
 
     compute(study, store, ours, partial(slurm_pool, profile, ours), profile.jobs * profile.cores)
 
@@ -109,7 +110,7 @@ def run(
         raise InputError("`client` must be a running dask.distributed.Client. For a cluster, give Client(cluster).")
     study, out, profile = make_study(load(config, settings)), Path(out), None
     if cluster is not None:
-        from hpcmfp.batch.profile import Profile
+        from hpcmfp.batch.slurm.profile import Profile
 
         profile = Profile(load(cluster), out.resolve(), study.holds_gil)
         profile.try_out(submitting=False)

@@ -3,7 +3,7 @@
 from typing import Any, Protocol, runtime_checkable
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store import Round, Store, Variable
+from hpcmfp.batch.store.store import Round, Store, Variable
 
 
 class Study(Protocol):

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import tomli_w
 
-from hpcmfp.batch import journal, slurm, status
-from hpcmfp.batch.profile import Profile
+from hpcmfp.batch import journal, status
 from hpcmfp.batch.progress import say
-from hpcmfp.batch.remote import own_folder
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.profile import Profile
+from hpcmfp.batch.slurm.remote import own_folder
+from hpcmfp.batch.store.store import Store
+from hpcmfp.config import load
 from hpcmfp.errors import InputError, RunError
 from hpcmfp.studies import runner
-from hpcmfp.studies.config import load
 
 _SPARES = 2  # in elastic mode, where each driver tops them up
 _VERDICT_SECONDS = 3

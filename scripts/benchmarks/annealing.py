@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcmfp.readers.movies import read_movie
+from hpcmfp.readers.movies.movies import read_movie
 from scripts.benchmarks.kernel import literal_seconds
 from scripts.benchmarks.literal import Literal
 from scripts.benchmarks.movies import CELL, models

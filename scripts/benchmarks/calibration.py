@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import hpcmfp
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.store.store import Store
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Model, Movie, Scorer, make_plan
 from hpcmfp.percolation.chain import PercolationAnnealer
 from hpcmfp.percolation.chain.course import lay_out
-from hpcmfp.studies.simulation import write_movie
+from hpcmfp.studies.evidence.simulation import write_movie
 from scripts.benchmarks.movies import CELL, VALUES_OF_C, models, simulated, true_field
 
 INVASIONS, BUDGET = 150, 3e8

@@ -10,7 +10,7 @@ import numpy as np
 
 import hpcmfp
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
-from hpcmfp.studies.simulation import write_movie
+from hpcmfp.studies.evidence.simulation import write_movie
 from scripts.benchmarks.calibration import BUDGET, INVASIONS, KINDS
 from scripts.benchmarks.movies import VALUES_OF_C, simulated
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from hpcmfp import fuse
-from hpcmfp.studies.config import load, validate
-from hpcmfp.studies.forcing import ForcingSection, load_forcing
+from hpcmfp.config import load, validate
+from hpcmfp.forcing.series import ForcingSection, load_forcing
 from scripts.benchmarks.kernel import best_time
 from scripts.benchmarks.processes import hpcmfp, python
 

@@ -29,7 +29,7 @@ estimator = { tolerance = 0.001, budget = 2e5, chains = 8 }
 _MODEL = """
 from scipy import stats
 from hpcmfp import MarkovModel
-from hpcmfp.batch import checkpoint
+from hpcmfp.batch.store import checkpoint
 
 def flip(before, after, pi):
     checkpoint.INTERVAL_SECONDS = 0.05

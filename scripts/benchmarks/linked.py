@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
-from hpcmfp.studies.config import load
+from hpcmfp.config import load
 from hpcmfp.studies.examples import write_example
 from hpcmfp.studies.history.setup import set_up
 

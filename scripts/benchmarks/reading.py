@@ -11,7 +11,7 @@ from tests.readers.movie_files import written
 _FORMATS = "bool.NPY png bytes.tif lzw.tif appended.tif m.gif m.mp4 v7.mat v73.mat m.h5 m.nc group.zarr"
 _READ = """
 import pathlib, re, sys, time
-from hpcmfp.readers.movies import read_movie
+from hpcmfp.readers.movies.movies import read_movie
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
 start, before = time.process_time(), peak()

@@ -16,7 +16,7 @@ from distributed.scheduler import heartbeat_interval
 from hpcmfp.batch import journal
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
-from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.batch.store.store import Output, Round, Store
 
 PROCESSES, THREADS = 16, 128
 MOST_CHUNKS, ROUND_SECONDS = 4096, 60

@@ -10,7 +10,7 @@ import pandas as pd
 
 _LOAD = """
 import resource, sys, time
-from hpcmfp.studies.forcing import ForcingSection, load_forcing
+from hpcmfp.forcing.series import ForcingSection, load_forcing
 series = {name: {"column": name, "units": "mm/day"} for name in ("rain", "pet", "flow")}
 load_forcing(ForcingSection(path=sys.argv[1], **series))
 print(f"{time.process_time():.2f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")

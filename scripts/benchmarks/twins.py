@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import hpcmfp
-from hpcmfp.studies.config import load
+from hpcmfp.config import load
 from hpcmfp.studies.examples import write_example
 from hpcmfp.studies.history.config import absolute
 from hpcmfp.studies.history.saved import load_region

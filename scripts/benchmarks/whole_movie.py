@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from hpcmfp.percolation import Fields, Movie, Scorer, make_plan
-from hpcmfp.studies.simulation import write_movie
+from hpcmfp.studies.evidence.simulation import write_movie
 from scripts.benchmarks.movies import CELL, models, simulated
 from scripts.benchmarks.processes import python
 
 MESSY = {"stray_rate": 0.02, "mobility": 0.2}
 PLAN = """
 import sys, pathlib
-from hpcmfp.readers.movies import read_movie
+from hpcmfp.readers.movies.movies import read_movie
 from scripts.benchmarks.whole_movie import *
 make_plan(read_movie(pathlib.Path(sys.argv[1])), CELL, models(**MESSY)[0].rules)
 """

@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from hpcmfp.batch.status import status
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.store.store import Store
 from hpcmfp.evidence.markov import MarkovModel, MarkovScorer
 from tests.support import as_json
 

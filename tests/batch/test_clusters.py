@@ -16,7 +16,7 @@ import hpcmfp
 from hpcmfp.batch import journal
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.store.store import Store
 from tests.batch.gated import (
     CHUNKS,
     RUN,

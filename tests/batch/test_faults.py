@@ -16,10 +16,10 @@ import pytest
 
 from hpcmfp import InputError, RunError
 from hpcmfp.batch import journal, pace
-from hpcmfp.batch.checkpoint import Checkpoint, Stopped
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
-from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.batch.store.checkpoint import Checkpoint, Stopped
+from hpcmfp.batch.store.store import Output, Round, Store
 from scripts.benchmarks.kills import survive_kills
 from tests.batch.gated import (
     RUN,
@@ -117,7 +117,7 @@ def test_a_worker_that_is_warned_saves_a_long_task_for_the_next():
 def test_the_time_left_follows_the_slowest_long_task(tmp_path, monkeypatch):
     now, files = [0.0], [tmp_path / f"{name}.npz" for name in "ab"]
     monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr("hpcmfp.batch.checkpoint.INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("hpcmfp.batch.store.checkpoint.INTERVAL_SECONDS", 0)
     stage = pace.Pace(2, files)
     now[0] = 5000.0
     assert stage.seconds_left(threads=0) is None

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcmfp import InputError
-from hpcmfp.batch import slurm
-from hpcmfp.batch.profile import Profile
-from hpcmfp.batch.store import Round
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.profile import Profile
+from hpcmfp.batch.store.store import Round
 from tests.support import ROOT, as_json, refusal, write_study
 
 RAW = {"kind": "slurm", "jobs": 2, "cores": 4, "memory": "1GB"}

@@ -7,7 +7,7 @@ import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcmfp.batch.store import Output, Round, Store, Variable
+from hpcmfp.batch.store.store import Output, Round, Store, Variable
 
 HARMS = [
     Path.unlink,

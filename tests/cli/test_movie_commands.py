@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from hpcmfp.readers.movies import read_movie
+from hpcmfp.readers.movies.movies import read_movie
 from tests.readers.movie_files import write_folder
 from tests.support import ROOT, as_json, refusal, succeed
 

@@ -4,8 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan, plan, span_sums
-from hpcmfp.percolation.spans import Spans
+from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan
+from hpcmfp.percolation.likelihood import span_sums
+from hpcmfp.percolation.plan import plan
+from hpcmfp.percolation.plan.spans import Spans
 from scripts.benchmarks.literal import Literal
 from tests.support import score, simulated
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 from hpcmfp.errors import InputError
 from hpcmfp.percolation import Model
-from hpcmfp.readers import stored
-from hpcmfp.readers.arrays import read_array
-from hpcmfp.readers.movies import MovieReader, read_mask, read_movie
-from hpcmfp.readers.settings import MovieSettings
+from hpcmfp.readers.movies import stored
+from hpcmfp.readers.movies.arrays import read_array
+from hpcmfp.readers.movies.movies import MovieReader, read_mask, read_movie
+from hpcmfp.readers.movies.settings import MovieSettings
 from tests.readers.movie_files import (
     WRITERS,
     as_bytes,

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hpcmfp.errors import InputError
-from hpcmfp.readers import table_files
-from hpcmfp.readers.dates import read_times
-from hpcmfp.readers.numbers import CellError
-from hpcmfp.readers.tables import read_columns
+from hpcmfp.readers.tables import files as table_files
+from hpcmfp.readers.tables.dates import read_times
+from hpcmfp.readers.tables.numbers import CellError
+from hpcmfp.readers.tables.tables import read_columns
 
 EXPECTED = {"depth": [1250.5, 3, 0.25], "y": [-2, np.nan, 4]}
 

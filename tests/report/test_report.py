@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from scipy.special import logsumexp
 
 import hpcmfp
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.store.store import Store
 from hpcmfp.report import contents
-from hpcmfp.report.parts import Plot
 from hpcmfp.report.provenance import toml_lines
+from hpcmfp.report.render.parts import Plot
 from tests.support import KNOWN_FIELD, as_json, succeed, write_study
 from tests.support import hpcmfp as command
 

@@ -87,7 +87,7 @@ def test_long_chains_resume_from_their_checkpoints_after_a_kill():
     write_study([1] * 100, "tolerance = 0.01\nbudget = 3e7\nchains = 4", reinvasion=False)
     undisturbed = result_of("undisturbed", "--set", "model.c=15")
     program = (
-        "import sys; from hpcmfp.batch import checkpoint; from hpcmfp.cli import main;"
+        "import sys; from hpcmfp.batch.store import checkpoint; from hpcmfp.cli import main;"
         "checkpoint.INTERVAL_SECONDS = 0.1; main(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", program, *RUN, "--set", "model.c=15"]) as driver:
@@ -127,7 +127,7 @@ def test_a_model_whose_chains_all_end_at_zero_loses_by_its_bound():
 
 
 def test_the_default_budget_always_affords_an_uncertainty(monkeypatch):
-    monkeypatch.setattr("hpcmfp.studies.annealed._USUAL_BUDGET", 1)
+    monkeypatch.setattr("hpcmfp.studies.evidence.annealed._USUAL_BUDGET", 1)
     write_study(estimator="")
     assert all(model["uncertainty"] > 0 for model in result_of("store")["models"])
 

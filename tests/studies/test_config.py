@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hpcmfp.config import Count, Section, load, validate
 from hpcmfp.errors import InputError
-from hpcmfp.studies.config import Count, Section, load, validate
-from hpcmfp.studies.periods import Period
+from hpcmfp.forcing.periods import Period
 
 
 class Wave(Section):

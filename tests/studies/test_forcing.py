@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pykrige import OrdinaryKriging
 
+from hpcmfp.config import validate
 from hpcmfp.errors import InputError
-from hpcmfp.studies import forcing_config
-from hpcmfp.studies.config import validate
-from hpcmfp.studies.forcing import ForcingSection, load_forcing
-from hpcmfp.studies.forcing_readings import Grid, Readings
+from hpcmfp.forcing import config as forcing_config
+from hpcmfp.forcing.readings import Grid, Readings
+from hpcmfp.forcing.series import ForcingSection, load_forcing
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/forcing.md").read_text()

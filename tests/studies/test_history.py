@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hpcmfp
-from hpcmfp.batch.store import Store
+from hpcmfp.batch.store.store import Store
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
-from hpcmfp.studies.config import load
+from hpcmfp.config import load
 from hpcmfp.studies.history.command import read_outputs
 from hpcmfp.studies.history.finished import _holes
 from hpcmfp.studies.history.saved import load_region

@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 import hpcmfp
-from hpcmfp.studies.config import load, read_toml
+from hpcmfp.config import load, read_toml
 from hpcmfp.studies.examples import write_example
 from hpcmfp.studies.history.setup import set_up
 from scripts.benchmarks.linked import compare

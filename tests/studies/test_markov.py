@@ -5,8 +5,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import hpcmfp
+from hpcmfp.config import read_toml
 from hpcmfp.evidence.markov import MarkovScorer
-from hpcmfp.studies.config import read_toml
 from tests.support import as_json, refusal, succeed
 
 

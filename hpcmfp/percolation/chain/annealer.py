@@ -29,12 +29,12 @@ from hpcmfp.percolation.chain.state import (
 )
 from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import law, log_stray_losses
+from hpcmfp.percolation.likelihood.sampled import affordable
+from hpcmfp.percolation.likelihood.score import Scorer
 from hpcmfp.percolation.model import Model
-from hpcmfp.percolation.moves import HEADER
-from hpcmfp.percolation.plan import Plan
-from hpcmfp.percolation.sampled import affordable
-from hpcmfp.percolation.score import Scorer
-from hpcmfp.percolation.search import new_search
+from hpcmfp.percolation.plan.moves import HEADER
+from hpcmfp.percolation.plan.plan import Plan
+from hpcmfp.percolation.plan.search import new_search
 
 MAX_FLAGS = 2**27
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import LANES
-from hpcmfp.percolation.gap_graph import GapGraph
-from hpcmfp.percolation.plan import LinkedGap, Plan
+from hpcmfp.percolation.plan.gap_graph import GapGraph
+from hpcmfp.percolation.plan.plan import LinkedGap, Plan
 
 # Columns of `gaps`, `entries` and `runs`.
 INVASIONS, LOSSES, SINGLES, SLOTS, WATER, OLD, IDLE, STEP, EVENT, ENTRY, NODE, LINK, CELL = range(13)

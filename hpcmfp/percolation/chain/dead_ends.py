@@ -9,11 +9,11 @@ import numpy as np
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import kernel, whole
 from hpcmfp.numerics.thinning import thin
-from hpcmfp.percolation import moves
 from hpcmfp.percolation.chain.state import INVADED, LOST, OPTION
-from hpcmfp.percolation.gap_graph import GapGraph
-from hpcmfp.percolation.moves import MOVES, move_at, record_length
-from hpcmfp.percolation.search import CHILDREN, CODE_LENGTH, adopt, new_search, restart
+from hpcmfp.percolation.plan import moves
+from hpcmfp.percolation.plan.gap_graph import GapGraph
+from hpcmfp.percolation.plan.moves import MOVES, move_at, record_length
+from hpcmfp.percolation.plan.search import CHILDREN, CODE_LENGTH, adopt, new_search, restart
 
 
 def has_dead_ends(graph: GapGraph) -> bool:

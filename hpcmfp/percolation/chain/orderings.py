@@ -9,7 +9,6 @@ import numpy as np
 
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine, whole
-from hpcmfp.percolation import moves
 from hpcmfp.percolation.chain.course import ENTRY, EVENT, FLAGS, STEP, Course, graph_of
 from hpcmfp.percolation.chain.state import (
     BELOW,
@@ -37,10 +36,11 @@ from hpcmfp.percolation.chain.state import (
     log_selection,
     sum_below,
 )
-from hpcmfp.percolation.gap_graph import GapGraph
 from hpcmfp.percolation.laws import KIND_WEIGHTS, LOSS_REFUND, MOBILE
-from hpcmfp.percolation.moves import DIVISOR, HEADER, MOVES, OPERATION, SELECT, WEIGHT_ROW, move_at
-from hpcmfp.percolation.search import CODE_LENGTH, NOTHING, VISIT, Search, forget_children
+from hpcmfp.percolation.plan import moves
+from hpcmfp.percolation.plan.gap_graph import GapGraph
+from hpcmfp.percolation.plan.moves import DIVISOR, HEADER, MOVES, OPERATION, SELECT, WEIGHT_ROW, move_at
+from hpcmfp.percolation.plan.search import CODE_LENGTH, NOTHING, VISIT, Search, forget_children
 
 _REPLAY, _RECHOOSE, _DRAW = range(3)  # keep the path; choose anew which cluster invades; draw all of it from q
 _SHIFT_INVASION, _SHIFT_STEP, _SWAP_LOSSES, _TOGGLE_STRAY, _TOGGLE_LOSS, _OTHER_CLUSTER, _REDRAW = range(7)

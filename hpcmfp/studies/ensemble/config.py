@@ -6,14 +6,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from hpcmfp.bayes_linear.designs import latin_hypercube
+from hpcmfp.config import AnyCase
 from hpcmfp.errors import InputError
 from hpcmfp.fuse.parameters import PARAMETERS, used_by
 from hpcmfp.fuse.switches import structure
 from hpcmfp.numerics.counter_random import Stream
-from hpcmfp.studies.catchment import Catchment
-from hpcmfp.studies.catchment_config import MOST_PERTURBATIONS, CatchmentConfig, PerturbationsSection
-from hpcmfp.studies.config import AnyCase
-from hpcmfp.studies.table_section import TableSettings
+from hpcmfp.readers.tables.section import TableSettings
+from hpcmfp.studies.catchment.config import MOST_PERTURBATIONS, CatchmentConfig, PerturbationsSection
+from hpcmfp.studies.catchment.simulator import Catchment
 
 MOST_SETS = 1_000_000
 _USUAL_SETS = 50

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcmfp.batch.checkpoint import Checkpoint
-from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.batch.store.checkpoint import Checkpoint
+from hpcmfp.batch.store.store import Output, Round, Store
 from hpcmfp.numerics.lanes import LANES
-from hpcmfp.studies.catchment import Catchment
+from hpcmfp.studies.catchment.simulator import Catchment
 
 _TASK_SECONDS, _MOST_CHUNKS = 1.0, 1024
 _USUAL_ROWS = 2**15  # at most, so that a task on a short record stays small

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store import Round, Store, Variable
+from hpcmfp.batch.store.store import Round, Store, Variable
 from hpcmfp.bayes_linear.discrepancy import Discrepancy, internal_discrepancy
+from hpcmfp.config import strict_json, validate
 from hpcmfp.errors import InputError
 from hpcmfp.fuse.statistics import EFFICIENCIES
-from hpcmfp.studies.catchment import Catchment
-from hpcmfp.studies.config import strict_json, validate
+from hpcmfp.studies.catchment.hydrograph import hydrograph_variables, sample_size
+from hpcmfp.studies.catchment.simulator import Catchment
 from hpcmfp.studies.ensemble.config import EnsembleConfig, parameter_sets
 from hpcmfp.studies.ensemble.experiments import Experiment
-from hpcmfp.studies.hydrograph import hydrograph_variables, sample_size
 
 MOST_RESULT_VALUES, MOST_SERIES_VALUES = 2 * 10**7, 10**10
 

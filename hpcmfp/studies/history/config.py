@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
-from hpcmfp.studies.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
-from hpcmfp.studies.table_section import TableSettings
+from hpcmfp.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
+from hpcmfp.readers.tables.section import TableSettings
 
 MOST_RUNS, MOST_WAVES = 5000, 100
 

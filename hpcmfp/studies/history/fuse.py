@@ -9,15 +9,15 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from hpcmfp.batch.store import Variable
+from hpcmfp.batch.store.store import Variable
+from hpcmfp.config import MOST_OUTPUTS, validate
 from hpcmfp.errors import InputError
 from hpcmfp.numerics.lanes import LANES
-from hpcmfp.studies.catchment import Catchment
-from hpcmfp.studies.catchment_config import CatchmentConfig, OutputSection
-from hpcmfp.studies.config import MOST_OUTPUTS, validate
+from hpcmfp.studies.catchment.config import CatchmentConfig, OutputSection
+from hpcmfp.studies.catchment.hydrograph import hydrograph_variables, sample_size
+from hpcmfp.studies.catchment.simulator import Catchment
 from hpcmfp.studies.history.config import HistorySections, MatchedOutput, absolute
 from hpcmfp.studies.history.simulator import Simulator
-from hpcmfp.studies.hydrograph import hydrograph_variables, sample_size
 
 _USUAL_RUNS, _TASK_SECONDS = 1000, 1.0
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.batch.checkpoint import Checkpoint
-from hpcmfp.batch.store import Output, Round, Store
+from hpcmfp.batch.store.checkpoint import Checkpoint
+from hpcmfp.batch.store.store import Output, Round, Store
 from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.setup import Setup

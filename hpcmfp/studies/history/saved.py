@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hpcmfp.batch.store import Store, Variable
+from hpcmfp.batch.store.store import Store, Variable
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Region
+from hpcmfp.config import strict_json
 from hpcmfp.errors import InputError
-from hpcmfp.studies.config import strict_json
 
 Kept = tuple[dict[str, np.ndarray], dict[str, Any]]
 

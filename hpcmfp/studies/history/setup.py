@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
 from hpcmfp.bayes_linear.implausibility import usual_nth
+from hpcmfp.config import strict_json, validate
 from hpcmfp.errors import InputError, refuse_unknown
-from hpcmfp.studies.config import strict_json, validate
 from hpcmfp.studies.history.command import load_command
 from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
 from hpcmfp.studies.history.finished import read_finished

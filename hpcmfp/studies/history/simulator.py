@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from dask.base import tokenize
 
-from hpcmfp.batch.store import Variable
+from hpcmfp.batch.store.store import Variable
 from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.config import OwnSimulatorConfig

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store import Round, Store, Variable
+from hpcmfp.batch.store.store import Round, Store, Variable
 from hpcmfp.bayes_linear.designs import space_filling
-from hpcmfp.studies.config import strict_json
+from hpcmfp.config import strict_json
 from hpcmfp.studies.history.forecast import make_forecast
 from hpcmfp.studies.history.rounds import simulator_round
 from hpcmfp.studies.history.setup import set_up

@@ -8,7 +8,7 @@ from hpcmfp.bayes_linear.diagnostics import Diagnostics
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Sample
-from hpcmfp.studies.config import strict_json
+from hpcmfp.config import strict_json
 from hpcmfp.studies.history.rounds import Runs
 from hpcmfp.studies.history.setup import Setup
 from hpcmfp.studies.history.targets import Evidence, Experiments

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.progress import say
-from hpcmfp.batch.store import Store, Variable
+from hpcmfp.batch.store.store import Store, Variable
 from hpcmfp.bayes_linear.designs import latin_hypercube, space_filling
 from hpcmfp.bayes_linear.implausibility import Cut
 from hpcmfp.bayes_linear.region import Region, Sample

@@ -1,0 +1,1 @@
+"""SLURM's commands, cluster profiles, and workers that run as its jobs."""

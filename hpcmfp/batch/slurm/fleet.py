@@ -1,0 +1,173 @@
+"""Elastic workers: as many SLURM jobs as the work can use, with lost ones replaced."""
+
+import math
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from distributed import Client
+
+from hpcmfp.batch.clusters import OwnPool
+from hpcmfp.batch.journal import Journal
+from hpcmfp.batch.progress import say
+from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.profile import Profile
+from hpcmfp.errors import RunError
+
+STRIKES = 3  # jobs that may come to nothing, one after another
+SILENT_SECONDS = 600.0  # that a running job may be without a worker
+IDLE_SECONDS = 300.0  # after which a job that is not needed is given back
+
+_POLL_SECONDS = 1.0, 30.0  # often after a change, and seldom while all is quiet
+_LONGEST_PAUSE_SECONDS, _OUTAGE_SECONDS = 300.0, 3600.0
+_NOT_OUR_FAULT = "CANCELLED", "PREEMPTED", "NODE_FAIL"
+
+
+@dataclass
+class _Watched:
+    progress: object  # the run's, when the job last waited in the queue
+    inherited: bool = False
+    seconds: float = 0.0
+    connected: bool = False
+    present_at: float = field(default_factory=time.monotonic)
+    busy_at: float = field(default_factory=time.monotonic)
+
+
+def _job_of(worker_name: str) -> str:
+    return worker_name.partition("_")[0]
+
+
+class Fleet(OwnPool):
+    def __init__(self, client: Client, journal: Journal, profile: Profile) -> None:
+        super().__init__(client, journal, int(os.environ.get("SLURM_CPUS_ON_NODE", 0)))
+        self._profile, self._script = profile, profile.worker_job().job_script()
+        self._addresses: dict[str, list[str]] = defaultdict(list)  # of each worker's lives
+        self._failed: set[str] = set()
+        self._progress: object = None
+        self._strikes, self._setbacks, self._complaint = 0, 0, ""
+        self._answered_at = self._poll_at = self._submit_at = time.monotonic()
+        self._interval, self._seen = _POLL_SECONDS[0], (0, 0)
+        # An earlier job of this submission leaves its places in the queue to us.
+        left = slurm.live_jobs(profile.store, slurm.WORKERS)
+        kept = [job for job in left if job.state == "PENDING" and self.record.submitted]
+        slurm.cancel(job for job in left if job not in kept)
+        self._jobs = {job.id: _Watched(None, inherited=True) for job in kept}
+
+    def crashed(self, name: str, address: str) -> bool:
+        """If its job lived on to restart it, or failed with it. Preemption and time limits take the whole job."""
+        return self._note_life(name, address)[-1] != address or _job_of(name) in self._failed
+
+    def log_tail(self, name: str) -> str:
+        return slurm.log_tail(self._profile.logs, _job_of(name))
+
+    def _note_life(self, name: str, address: str) -> list[str]:
+        if address not in (lives := self._addresses[name]):
+            lives.append(address)
+        return lives
+
+    def tend(self, tasks_left: int, progress: object) -> None:
+        super().tend(tasks_left, progress)
+        now, wanted = time.monotonic(), min(self._profile.jobs, math.ceil(tasks_left / self._profile.cores))
+        if progress != self._progress:
+            self._progress, self._strikes = progress, 0
+        for member in self.members:
+            self._note_life(member.name, member.address)
+            if watched := self._jobs.get(_job_of(member.name)):
+                self._setbacks *= watched.connected
+                watched.connected, watched.present_at = True, now
+                watched.busy_at = now if member.busy else watched.busy_at
+        if len(self.members) < self._seen[0] or wanted > self._seen[1]:
+            self._poll_at, self._interval = now, _POLL_SECONDS[0]
+        self._seen = len(self.members), wanted
+        if now >= self._poll_at:
+            self._poll_at, self._interval = now + self._interval, min(1.3 * self._interval, _POLL_SECONDS[1])
+            if (queue := self._read_queue()) is not None:
+                self._review(queue, wanted)
+                self._top_up(wanted)
+
+    def _read_queue(self) -> dict[str, slurm.Job] | None:
+        """None while SLURM does not answer. Running workers carry on meanwhile."""
+        try:
+            queue = {job.id: job for job in slurm.jobs(self._profile.store)}
+        except RunError:
+            if self.members or time.monotonic() - self._answered_at < _OUTAGE_SECONDS:
+                return None
+            raise
+        self._answered_at = time.monotonic()
+        for number in self._jobs.keys() & queue.keys():
+            job, watched = queue[number], self._jobs[number]
+            since = job.seconds - watched.seconds if job.seconds >= watched.seconds else job.seconds  # if requeued
+            self.record.core_seconds += job.cores * since
+            watched.seconds = job.seconds
+        return queue
+
+    def _review(self, queue: dict[str, slurm.Job], wanted: int) -> None:
+        now = time.monotonic()
+        for number, watched in list(self._jobs.items()):
+            job = queue.get(number)
+            if job is None or job.ended:
+                self._bury(number, job.state if job else "GONE", bool(job and job.failed))
+            elif job.held:
+                self._bury(number, "HELD", True)
+                self._give_back(job)
+            elif job.hopeless:
+                raise RunError(f"Job {number} cannot start: SLURM says {job.reason}. {slurm.LIMITS_ADVICE}")
+            elif job.state != "RUNNING":
+                watched.present_at = watched.busy_at = now
+                watched.progress = self._progress if job.state == "PENDING" else watched.progress
+            elif now - watched.present_at > SILENT_SECONDS:
+                self._bury(number, "SILENT", True)
+                self._give_back(job)
+            elif now - watched.busy_at > IDLE_SECONDS and len(self._jobs) > wanted:
+                del self._jobs[number]
+                self._give_back(job)
+        if self._strikes >= STRIKES * (self._profile.jobs if self.members else 1):
+            raise RunError(self._complaint)
+
+    def _give_back(self, job: slurm.Job) -> None:
+        with suppress(RunError):  # it is tried again at the end
+            slurm.cancel([job])
+
+    def _bury(self, number: str, state: str, failed: bool) -> None:
+        watched, log = self._jobs.pop(number), slurm.log_tail(self._profile.logs, number)
+        self._poll_at, self._interval = time.monotonic(), _POLL_SECONDS[0]
+        say(f"Job {number} has ended ({state}).")
+        if watched.inherited and not watched.connected:  # it started between two drivers
+            return
+        if failed:
+            self._failed.add(number)
+            self.journal.note_failure(f"Job {number}: {state}", log)
+        if state in _NOT_OUR_FAULT:
+            return
+        if not watched.connected:
+            advice = "If its workers could not reach the scheduler, set `interface`."
+            self._setback(f"Job {number} ended ({state}) before it did any work. {advice}\n{log}")
+        elif watched.progress == self._progress:
+            advice = "Raise `walltime`." if state == "TIMEOUT" else "If they ran out of memory, raise `memory`."
+            self._setback(f"Jobs keep ending ({state}) before any task is done. {advice}\n{log}")
+
+    def _setback(self, complaint: str) -> None:
+        """A bad node or a full queue should not be tried again at once."""
+        self._strikes, self._setbacks, self._complaint = self._strikes + 1, self._setbacks + 1, complaint
+        self._submit_at = time.monotonic() + min(2.0 ** min(self._setbacks - 1, 20), _LONGEST_PAUSE_SECONDS)
+
+    def _top_up(self, wanted: int) -> None:
+        while len(self._jobs) < wanted and time.monotonic() >= self._submit_at:
+            try:
+                self._jobs[slurm.submit(self._script)] = _Watched(self._progress)
+            except RunError as error:
+                self.journal.note_failure("A job could not be submitted", str(error))
+                self._setback(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
+                self._strikes -= bool(self._jobs)  # a site's limit on jobs: those that it took will do
+
+    def close(self, handing_over: bool) -> None:
+        try:
+            jobs = slurm.live_jobs(self._profile.store)
+            heir = handing_over and any(job.role == slurm.DRIVER and job.state == "PENDING" for job in jobs)
+            slurm.cancel(job for job in jobs if job.role == slurm.WORKERS and not (heir and job.state == "PENDING"))
+            self._read_queue()
+        except RunError as error:
+            say(f"Jobs may be left, so run `hpcmfp cancel`: {error}")
+        self.count()

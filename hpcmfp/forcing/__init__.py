@@ -1,0 +1,1 @@
+"""A catchment's series: units, periods, gauges and evaporation."""

@@ -1,0 +1,189 @@
+"""Rain, potential evaporation and observed flow on equal steps, from a config's [forcing]."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from hpcmfp.errors import InputError
+from hpcmfp.forcing.config import WEATHER, ForcingSection
+from hpcmfp.forcing.gauges import areal_rain
+from hpcmfp.forcing.periods import first_second, last_second, name_duration
+from hpcmfp.forcing.readings import Grid, Readings, Rows, clock_change_advice, name_time
+from hpcmfp.forcing.units import DAY, FLOW, PET, RAIN
+
+__all__ = ["Forcing", "ForcingSection", "load_forcing"]
+
+MAX_GAUGE_STEPS = 10**8
+
+_HIGHEST_MEAN = {"rain": 75.0, "pet": 20.0}  # mm/day
+_RUNOFF_RATIOS = 1e-5, 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Forcing:
+    """Step means in mm/day. Only `flow` has gaps, as NaN."""
+
+    time: np.ndarray  # datetime64[s], the start of each step
+    step_days: float
+    rain: np.ndarray
+    pet: np.ndarray
+    flow: np.ndarray | None
+
+    @property
+    def sha256(self) -> str:
+        """Of the numbers, whatever files they came from."""
+        digest = hashlib.sha256(f"{self.time[0]} {self.step_days} {len(self.time)}".encode())
+        for series in self.rain, self.pet, self.flow:
+            digest.update(b"" if series is None else np.nan_to_num(series, nan=-1).astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+def _span(section: ForcingSection) -> tuple[float, float]:
+    return (
+        int(first_second(section.start).astype(int)) if section.start else -math.inf,
+        int(last_second(section.end).astype(int)) + 1 if section.end else math.inf,
+    )
+
+
+def _grid(section: ForcingSection, gauges: Sequence[Readings], others: Sequence[Readings]) -> Grid:
+    """The steps of the period or, where it is left open, of the time that rain and evaporation both cover."""
+    steps = {gauge.step for gauge in gauges}
+    step = int(section.step.total_seconds()) if section.step else gauges[0].step
+    if not step or (len(steps) > 1 and not section.step):
+        raise InputError('The rain has no single time step. Set the study\'s, such as forcing.step = "1 h".')
+    earliest, latest = _span(section)
+    first = max(min(gauge.starts[0] for gauge in gauges), *(other.starts[0] for other in others))
+    last = min(max(gauge.ends[-1] for gauge in gauges), *(other.ends[-1] for other in others))
+    origin = earliest if section.start else first - first % DAY
+    if steps == {step}:
+        origin = gauges[0].starts[0]
+    # A record may begin or end part of the way through a day that is given as a date.
+    if section.start:
+        first = earliest if isinstance(section.start, datetime) or first >= earliest + DAY else max(first, earliest)
+    stop = (last - origin) // step
+    if section.end:
+        asked = -((origin - latest) // step)
+        stop = asked if isinstance(section.end, datetime) or last <= latest - DAY else min(stop, asked)
+    start = -((origin - first) // step)
+    if stop <= start:
+        raise InputError("Rain and evaporation have no whole step in common. Check their dates, start, end and step.")
+    return Grid(int(origin + start * step), step, int(stop - start))
+
+
+def _whole(values: np.ndarray, grid: Grid, name: str) -> np.ndarray:
+    is_gap = np.isnan(values)
+    if not is_gap.any():
+        return values
+    firsts, stops = np.flatnonzero(np.diff(is_gap, prepend=False, append=False)).reshape(-1, 2).T
+    times = grid.edges
+
+    def name_steps(first: int, stop: int) -> str:
+        return " to ".join(dict.fromkeys([name_time(times[first]), name_time(times[stop - 1])]))
+
+    shown = ", ".join(map(name_steps, firsts[:3], stops[:3])) + f" and {len(firsts) - 3:,} more" * (len(firsts) > 3)
+    advice = "Check its column and dates"
+    if not is_gap.all():
+        whole_firsts, whole_stops = np.append(0, stops), np.append(firsts, grid.size)
+        best = (whole_stops - whole_firsts).argmax()
+        longest = name_steps(whole_firsts[best], whole_stops[best])
+        advice = f"Fill the gaps, or set start and end to avoid them: the longest whole stretch is {longest}"
+    clock = clock_change_advice(times[firsts[0]], (stops[0] - firsts[0]) * grid.step)
+    raise InputError(f"{name} has no value for {shown} ({is_gap.sum():,} of {grid.size:,} steps). {advice}.{clock}")
+
+
+def _on_grid(rows: Rows, grid: Grid, section: ForcingSection) -> np.ndarray:
+    readings = rows.readings(grid.span, section.area_km2)
+    if readings.step == grid.step and ((readings.starts[:1] - grid.start) % grid.step).any() and not section.step:
+        raise rows.error(
+            f"has a step that starts at {name_time(readings.starts[0])}, out of line with the rain's at "
+            f"{name_time(grid.start)}. Correct its times, or set forcing.step to share readings between steps."
+        )
+    if rows.quantity is FLOW and readings.step and readings.step > grid.step:
+        coarse = name_duration(readings.step)
+        raise rows.error(
+            f'has steps of {coarse}, too long to compare with the study\'s. Set forcing.step = "{coarse}".'
+        )
+    return readings.share(grid)
+
+
+def _extents(rows: Sequence[Rows], section: ForcingSection) -> list[Readings]:
+    """Of the series that reach into the period. The last step may run past its end."""
+    earliest, latest = _span(section)
+    latest += section.step.total_seconds() - 1 if section.step else 0
+    extents = [extent for each in rows if len((extent := each.intervals((earliest, latest))).starts)]
+    if not extents:
+        raise rows[0].outside_error()
+    return extents
+
+
+def _rain(gauges: Sequence[Rows], grid: Grid, section: ForcingSection) -> np.ndarray:
+    if len(gauges) * grid.size > MAX_GAUGE_STEPS:
+        raise InputError(f"The rain is over the limit of {MAX_GAUGE_STEPS:,} gauges times steps. Set a longer step.")
+    readings = np.column_stack([_on_grid(gauge, grid, section) for gauge in gauges])
+    if not section.rain.gauges:
+        return _whole(readings[:, 0], grid, gauges[0].name)
+    return _whole(areal_rain(readings, section.rain), grid, "Every gauge of forcing.rain")
+
+
+def _evaporation(rows: Sequence[Rows], grid: Grid, section: ForcingSection) -> np.ndarray:
+    if not section.weather:
+        return _whole(_on_grid(rows[0], grid, section), grid, rows[0].name)
+    from hpcmfp.forcing.evaporation import evaporation_step, penman_monteith
+
+    named = {each.key.rpartition(".")[2]: each for each in rows}
+    extents = {name: each.intervals(grid.span) for name, each in named.items()}
+    step = evaporation_step(grid.step, extents)
+    origin = next((int(e.starts[0]) for e in extents.values() if e.step == step and len(e.starts)), grid.start)
+    start = grid.start - (grid.start - origin) % step
+    own = Grid(start, step, -((start - grid.span[1]) // step))
+    series = {name: _whole(each.readings(own.span).share(own), own, each.name) for name, each in named.items()}
+    pet = penman_monteith(series, own, section.weather, section.utc_offset)
+    return Readings(own.edges[:-1], own.edges[1:], pet, step).share(grid)
+
+
+def _check_climate(forcing: Forcing) -> None:
+    """Wrong units can give possible readings, but over a year they give an impossible climate."""
+    rain, flow, year = forcing.rain, forcing.flow, 365 / forcing.step_days
+    for name, series in ("rain", rain), ("pet", forcing.pet):
+        if len(series) >= year and series.mean() > _HIGHEST_MEAN[name]:
+            raise InputError(
+                f"forcing.{name} comes to {365 * series.mean():,.0f} mm a year, which no place has. Check its units."
+            )
+    if flow is not None and (seen := ~np.isnan(flow)).sum() >= year:
+        fallen, left = rain[seen].mean(), flow[seen].mean()
+        if left and not _RUNOFF_RATIOS[0] * fallen <= left <= _RUNOFF_RATIOS[1] * fallen:
+            raise InputError(
+                f"The mean flow is {left:.3g} mm/day, against {fallen:.3g} of rain. "
+                "Check the units of both, and forcing.area_km2."
+            )
+
+
+def load_forcing(section: ForcingSection) -> Forcing:
+    from hpcmfp.forcing.files import read_rows
+
+    rain_section, weather = section.rain.within(section), section.weather and section.weather.within(section)
+    wanted = {
+        f"forcing.rain.gauges[{number}]" if rain_section.gauges else "forcing.rain": (series, RAIN)
+        for number, series in enumerate(rain_section.series(), 1)
+    }
+    for name, series, quantity in ("pet", section.pet, PET), ("flow", section.flow, FLOW):
+        wanted |= {f"forcing.{name}": (series.within(section), quantity)} if series else {}
+    for name, series in weather.series().items() if weather else ():
+        wanted[f"forcing.weather.{name}"] = series, WEATHER[name]
+    rows = read_rows(wanted, section.utc_offset)
+    gauges = [each for each in rows.values() if each.quantity is RAIN]
+    drivers = [each for each in rows.values() if each.quantity not in (RAIN, FLOW)]
+    grid = _grid(section, _extents(gauges, section), [_extents([each], section)[0] for each in drivers])
+    rain, pet, flow = _rain(gauges, grid, section), _evaporation(drivers, grid, section), None
+    if observed := rows.get("forcing.flow"):
+        flow = _on_grid(observed, grid, section)
+        if np.isnan(flow).all():
+            period = " to ".join(map(name_time, grid.span))
+            raise observed.error(f"covers no whole step from {period}. Check its dates, or leave flow out.")
+    forcing = Forcing(grid.edges[:-1].astype("M8[s]"), grid.step / DAY, rain, pet, flow)
+    _check_climate(forcing)
+    return forcing

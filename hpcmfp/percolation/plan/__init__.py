@@ -1,0 +1,1 @@
+"""A movie's geometry as flat arrays: what can happen in each gap, whatever the field."""

@@ -1,0 +1,200 @@
+"""Compile a movie, once, into the flat arrays that kernels run on. A plan depends on no field and no c."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmfp.percolation.lattice import GAS, WATER, Lattice
+from hpcmfp.percolation.likelihood.exact import GapCode, Program, list_states
+from hpcmfp.percolation.likelihood.sampled import SampledGap
+from hpcmfp.percolation.model import Rules
+from hpcmfp.percolation.movie import Movie
+from hpcmfp.percolation.plan.gap_graph import UNSEEN, GapGraph, contract
+from hpcmfp.percolation.plan.problems import ImpossibleMovie, Problem, no_ordering, problems_of
+from hpcmfp.percolation.plan.spans import SpanBuilder, Spans
+
+STATE_BUDGET = 4096
+
+# The exact gaps of one plan may take this many bytes for each state of the budget: 64 MiB by default.
+_BYTES_PER_STATE = 16_384
+
+
+class Rows(NamedTuple):
+    """Where each section of a batch's table starts. The first holds T_e of the plan's blocks."""
+
+    terminal: int  # T_t of the blocks
+    total: int  # of each slot
+    lowest: int
+    below: int  # of each query: a slot, and an invasion of its gap
+    highest: int  # T_t of each part
+    end: int
+
+
+class LinkedGap(NamedTuple):
+    number: int
+    graph: GapGraph
+    input_rows: np.ndarray  # where its inputs are in the table
+
+
+@dataclass(frozen=True)
+class Plan:
+    lattice: Lattice
+    rules: Rules
+    blocks: np.ndarray  # those whose thresholds matter, ascending
+    rows: Rows
+    frontiers: Spans  # over slots
+    frontier_queries: Spans  # the same spans, over queries
+    queries: np.ndarray  # the row of each query's invaded block
+    parts: Spans  # old blocks, over parts
+    gaps: list[LinkedGap]  # those with an invasion
+    exact: Program
+    sampled: list[SampledGap]
+    lost: np.ndarray  # counts for each gap
+    old: np.ndarray
+    log_orderings: float | None  # None where a gap is sampled, or where the paper's convention does not apply
+
+
+@dataclass
+class _Gap:
+    number: int
+    graph: GapGraph
+    singles: np.ndarray
+    losses: np.ndarray
+    slots: slice
+    parts: slice
+    listed: GapCode | None
+
+
+class Contracted(NamedTuple):
+    number: int
+    graph: GapGraph
+    invaded: np.ndarray
+    lost: np.ndarray
+    singles: np.ndarray
+    frontiers: tuple[np.ndarray, np.ndarray]
+    parts: tuple[np.ndarray, np.ndarray]
+
+
+def contracted_gaps(movie: Movie, lattice: Lattice, rules: Rules) -> Iterator[Contracted]:
+    """The graph of each gap in which something happens. `movie` must be `on` the lattice."""
+    phases, offsets = lattice.phases(movie.initial), lattice.offsets(rules.neighbours)
+    sources, sites = lattice.sites(lattice.sources), lattice.sites(movie.blocks)
+    node_at, seen = np.full(len(phases), UNSEEN, np.int32), np.empty(len(phases), np.int32)
+    water, old = int((phases == WATER).sum()), len(movie.initial) - len(sources)
+    for number, (start, stop) in enumerate(pairwise(movie.starts.tolist())):
+        if start == stop:
+            continue
+        changed, invades = sites[start:stop], movie.invades[start:stop]
+        invaded, lost = changed[invades], changed[~invades]
+        events = np.concatenate([invaded, lost]) if rules.reinvasion else invaded
+        arrays, idle, singles, frontiers, parts = contract(
+            phases, offsets, sources, events, len(invaded), rules.mobility, node_at, seen
+        )
+        counts = len(invaded), len(events) - len(invaded), len(singles), len(frontiers[0]) - 1
+        graph = GapGraph._make((*counts, *arrays, water, old, idle, *rules[1:]))
+        yield Contracted(number, graph, invaded, lost, singles, frontiers, parts)
+        phases[invaded], phases[lost] = GAS, WATER
+        water, old = water - len(invaded) + len(lost), old + len(invaded) - len(lost)
+
+
+def checked_gaps(
+    movie: Movie, lattice: Lattice, rules: Rules, state_budget: int
+) -> Iterator[tuple[Contracted, GapCode | None, list[Problem]]]:
+    """Each gap, with its states if they fit the budget, and with whatever gives it probability zero."""
+    for gap in contracted_gaps(movie, lattice, rules):
+        frame = movie.frame_after(gap.number)
+        listed = list_states(gap.graph, state_budget) if gap.graph.invasions else None
+        followed = listed is not None and listed.log_orderings > -np.inf and len(gap.lost) == gap.graph.losses
+        problems = []
+        if not (followed or rules.strays):
+            problems = problems_of(gap.graph, frame, gap.invaded, gap.lost, lattice)
+            problems = problems or ([no_ordering(frame, gap.lost, lattice)] if listed else [])
+        yield gap, listed, problems
+
+
+def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = STATE_BUDGET) -> Plan:
+    """Raises ImpossibleMovie if the rules give some gap probability zero whatever the field."""
+    movie = movie.on(lattice)
+    site_count = len(lattice.phases(movie.initial))
+    frontiers, parts = SpanBuilder(site_count), SpanBuilder(site_count)
+    gaps: list[_Gap] = []
+    problems: list[Problem] = []
+    room, longest = _BYTES_PER_STATE * max(state_budget, STATE_BUDGET), np.inf
+    for gap, listed, found in checked_gaps(movie, lattice, rules, state_budget):
+        problems += found
+        if problems or not gap.graph.invasions:
+            continue
+        part_slots = parts.add(*gap.parts) if rules.reinvasion else slice(0)
+        losses = gap.lost[: gap.graph.losses]
+        listed = listed if listed and listed.code.nbytes <= longest else None
+        gaps.append(_Gap(gap.number, gap.graph, gap.singles, losses, frontiers.add(*gap.frontiers), part_slots, listed))
+        room -= listed.code.nbytes if listed else 0
+        while room < 0:  # sample the largest gaps instead
+            longest = max(other.listed.code.nbytes for other in gaps if other.listed) * 3 // 4
+            for other in gaps:
+                if other.listed and other.listed.code.nbytes > longest:
+                    room, other.listed = room + other.listed.code.nbytes, None
+    if problems:
+        raise ImpossibleMovie(problems)
+    return _link(movie, lattice, rules, gaps, frontiers, parts)
+
+
+def _link(
+    movie: Movie, lattice: Lattice, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder
+) -> Plan:
+    """Lay out the table, and tell each gap where its inputs are."""
+    (frontier_spans, slot_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
+    sites = np.unique(
+        np.concatenate(
+            [frontier_spans.sites, part_spans.sites, *(s for gap in gaps for s in (gap.singles, gap.losses))]
+        )
+    )
+    query_starts = np.zeros(len(slot_positions) + 1, np.int64)
+    for gap in gaps:
+        query_starts[slot_positions[gap.slots] + 1] = gap.graph.invasions
+    query_starts = np.cumsum(query_starts)
+    slots, extra = len(slot_positions), int(rules.reinvasion)
+    sizes = len(sites), extra * len(sites), slots, extra * slots, query_starts[-1], len(part_positions)
+    rows = Rows(*np.cumsum(sizes).tolist())
+
+    queries = np.empty(query_starts[-1], np.int64)
+    linked, exact, sampled = [], [], []
+    for gap in gaps:
+        singles, invasions = sites.searchsorted(gap.singles), gap.graph.invasions
+        pieces = [singles]
+        for position in slot_positions[gap.slots].tolist():
+            own = np.arange(query_starts[position], query_starts[position + 1])
+            queries[own] = singles[:invasions]
+            pieces += [np.array([rows.total + position, (rows.lowest if extra else rows.total) + position])]
+            pieces += [rows.below + own]
+        if rules.reinvasion:
+            pieces += [rows.terminal + sites.searchsorted(gap.losses), rows.highest + part_positions[gap.parts]]
+        linked.append(LinkedGap(gap.number, gap.graph, np.concatenate(pieces)))
+        if gap.listed:
+            exact.append((gap.number, linked[-1].input_rows, gap.listed))
+        else:
+            sampled.append(SampledGap.of(*linked[-1]))
+
+    frontier_rows = sites.searchsorted(frontier_spans.sites)
+    lost = movie.counts(False)
+    growth = movie.counts(True) - lost
+    counted = not (sampled or rules.strays or rules.mobility)
+    return Plan(
+        lattice,
+        rules,
+        lattice.blocks(sites),
+        rows,
+        frontier_spans._replace(sites=frontier_rows),
+        Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
+        queries,
+        part_spans._replace(sites=rows.terminal + sites.searchsorted(part_spans.sites)),
+        linked,
+        Program.join(exact),
+        sampled,
+        lost,
+        len(movie.initial) - len(lattice.sources) + np.cumsum(growth) - growth,
+        sum(listed.log_orderings for _, _, listed in exact) if counted else None,
+    )

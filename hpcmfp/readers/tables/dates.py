@@ -1,0 +1,131 @@
+"""Columns of text as times. The order of day and month is settled by the whole column or by a setting."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from hpcmfp.readers.tables.numbers import CellError
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
+_CLOCK = re.compile(
+    r"(?:^|[ t_,]+)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
+    r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?$"
+)
+_COMPACT = re.compile(r"^(\d{4})-?(\d\d)-?(\d\d)(?:[t _]?(\d\d)(\d\d)?(\d\d)?(z?))?$")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_ORDERS = {"ymd": "year first", "dmy": "day first", "mdy": "month first"}
+
+
+def _split(cell: str) -> tuple[str, float, float]:
+    """The date's text, the seconds since midnight, and the offset from UTC in seconds or NaN."""
+    text = " ".join(cell.lower().lstrip("'").split())[:80]
+    if compact := _COMPACT.match(text):
+        text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00")) + (compact[7] or "")
+    if not (clock := _CLOCK.search(text)):
+        return text, 0, np.nan
+    hour, minute, second = (float((clock[part] or "0").replace(",", ".")) for part in ("hour", "minute", "second"))
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    seconds, offset = 3600 * hour + 60 * minute + second, 0 if clock["zone"] else np.nan
+    if clock["sign"]:
+        offset = int(clock["sign"] + "1") * (3600 * int(clock["hours"]) + 60 * int(clock["minutes"] or 0))
+    return (text[: clock.start()] if seconds <= 86400 and max(minute, second) < 60 else ""), seconds, offset
+
+
+def _day(text: str, order: str) -> str:
+    """In ISO form, or empty if the text cannot be in that order."""
+    parts = re.findall(r"\d+|[a-z]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text)))
+    if len(parts) == 1 and len(parts[0]) == 8:
+        parts = [parts[0][:4], parts[0][4:6], parts[0][6:]]
+    if len(parts) != 3 or ":" in text:
+        return ""
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    if month[:3] in _MONTHS:
+        month = str(_MONTHS.index(month[:3]) + 1)
+    if len(year) == 2:
+        year = ("19" if year >= "40" else "20") + year
+    return f"{year}-{month:0>2}-{day:0>2}" if len(year) == 4 and len(day) <= 2 else ""
+
+
+def _days(name: str, texts: Sequence[str], order: str | None) -> np.ndarray:
+    rows, distinct = pd.factorize(np.array(texts, object))
+    has_year_first = bool(re.match(r"\d{4}", distinct[0]))
+    readings = {
+        each: pd.to_datetime([_day(text, each) for text in distinct], format="%Y-%m-%d", errors="coerce").to_numpy()
+        for each in (["ymd"] if has_year_first else [order] if order else _ORDERS)
+    }
+    fits = {each: days for each, days in readings.items() if not np.isnat(days).any()}
+    if not fits:
+        each = min(readings, key=lambda each: np.isnat(readings[each]).sum())
+        unread = np.isnat(readings[each])[rows]
+        fault = f"is not a date with the {_ORDERS[each]}, as others are. Correct it"
+        if unread.all():
+            fault = f"is not a date with the {_ORDERS[order]}" if order else "is not a date such as 2008-12-31 09:00"
+            fault += ". Correct it, or set time to the column of dates, or to those of year, month, day and so on"
+        if re.fullmatch(r"\d{5}([.,]\d+)?", texts[unread.argmax()]):
+            fault = "looks like a spreadsheet's count of days. Format the column as dates, and save it again"
+        raise CellError(name, unread.argmax(), fault)
+    if len(fits) > 1 and len(distinct) > 31:  # two-digit years can pass for days, but not for a month of days in a row
+        fits = {
+            each: days for each, days in fits.items() if np.ptp(days).astype("m8[D]").astype(int) < len(days)
+        } or fits
+    first, *others = fits.values()
+    for days in others:
+        if (days != first).any():
+            row = (days != first)[rows].argmax()
+            choices = " or ".join(f'"{each}" for {days[rows[row]].astype("M8[D]")}' for each, days in fits.items())
+            raise CellError(name, row, f"could be read in more than one way. Set date_order = {choices}")
+    return first.astype("M8[s]")[rows]
+
+
+def _joined(columns: Sequence[Sequence[str]]) -> Sequence[str]:
+    """From a date and a time of day, or from year, month, day, hour, minute and second."""
+    if len(columns) == 1:
+        return columns[0]
+    date_parts, texts = 1 if len(columns) == 2 else 3, []
+    has_minutes = len(columns) == date_parts + 1 and any(re.fullmatch(r" *\d{3,4} *", cell) for cell in columns[-1])
+    for row in zip(*columns, strict=True):
+        parts = [re.sub(r"\.0+$", "", cell.strip()) for cell in row]
+        clock = ":".join(part.zfill(2) if part else "?" for part in parts[date_parts:])
+        if clock.isdigit():
+            clock = f"{clock[:-2] or 0}:{clock[-2:]}" if has_minutes else f"{clock}:00"
+        texts.append(f"{'-'.join(parts[:date_parts])} {clock}")
+    return texts
+
+
+def _refuse_swapped(name: str, times: np.ndarray) -> None:
+    """A spreadsheet set for another country swaps day and month where it can. Sorting would hide that."""
+    if (falls := np.diff(times) < np.timedelta64(0, "s")).any():
+        index = pd.DatetimeIndex(times)
+        month, day = (np.where(index.day <= 12, *pair) for pair in ((index.day, index.month), (index.month, index.day)))
+        if (np.diff((index.year * 12 + month) * 31 + day) >= 0).all() and (
+            np.diff(index.normalize()).min() < np.timedelta64(0, "s")
+        ):
+            fault = "is out of order, as day and month are swapped in some rows. Export the dates again, year first"
+            raise CellError(name, falls.argmax() + 1, fault)
+
+
+def read_times(columns: Mapping[str, Sequence[str]], order: str | None) -> tuple[np.ndarray, bool]:
+    """Times to the second, and whether they had offsets, in which case they are now in UTC."""
+    name, cells = next(iter(columns)), _joined(list(columns.values()))
+    times, is_utc = _times(name, cells, "ymd" if len(columns) > 2 else order)
+    _refuse_swapped(name, times)
+    return times, is_utc
+
+
+def _times(name: str, cells: Sequence[str], order: str | None) -> tuple[np.ndarray, bool]:
+    if all(map(_ISO.fullmatch, cells)):
+        with suppress(ValueError):
+            return np.array(cells, "M8[s]"), False
+    texts, seconds, offsets = zip(*map(_split, cells), strict=True)
+    times = _days(name, texts, order) + np.rint(seconds).astype("m8[s]")
+    has_offset = ~np.isnan(offsets)
+    if not (has_offset.any() and any(seconds)):  # midnights are dates, whatever their offsets
+        return times, False
+    if not has_offset.all():
+        raise CellError(name, has_offset.argmin(), "has no offset from UTC, as others have. Add it")
+    return times - np.array(offsets).astype("m8[s]"), True

@@ -1,0 +1,139 @@
+"""The report of an ensemble study."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.batch.store.store import Store
+from hpcmfp.report import catchment_plots
+from hpcmfp.report.ensemble import plots as ensemble_plots
+from hpcmfp.report.render.parts import Plot, Section, Table
+
+_LEADERS = 10
+_CLARK = (
+    "Clark, M. P., Slater, A. G., Rupp, D. E., Woods, R. A., Vrugt, J. A., Gupta, H. V., Wagener, T. and Hay, L. E. "
+    "(2008). Framework for Understanding Structural Errors (FUSE): a modular framework to diagnose differences between "
+    "hydrological models. Water Resources Research, 44, W00B02."
+)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _overview(result: dict[str, Any]) -> Section:
+    outputs = result["outputs"].values()
+    sizes = [_count(len(result["structures"]), "structure"), _count(result["sets"], "parameter set")]
+    sizes += [_count(result["perturbations"], "perturbation")] * bool(result["perturbations"])
+    text = [f"{_count(result['runs'], 'run')} of FUSE: {', '.join(sizes)}. {result['failed_runs'] or 'None'} failed."]
+    columns = {"output": list(result["outputs"]), "units": [output["units"] for output in outputs]}
+    columns["observed"] = [output["observed"] if output["units"] else None for output in outputs]
+    columns |= {key: [output[key] for output in outputs] for key in ("min", "median", "max")}
+    if result["perturbations"]:
+        columns |= {f"{key} sd": [output["discrepancy_sd"][key] for output in outputs] for key in ("median", "max")}
+    caption = "Outputs of the unperturbed runs" + ", and the sd of internal discrepancy" * bool(result["perturbations"])
+    text += catchment_plots.skipped_steps(result["outputs"])
+    return Section("Ensemble", [text[0], Table("outputs", f"{caption}.", columns), *text[1:]])
+
+
+def _members_table(store: Store, result: dict[str, Any]) -> Table:
+    structures, sets = result["structures"], store.read("", "parameter_sets")
+    columns = {"structure": np.repeat(structures, len(sets)), "set": np.tile(np.arange(len(sets)), len(structures))}
+    columns |= {name: np.tile(x, len(structures)) for name, x in zip(store.read("", "parameter"), sets.T, strict=True)}
+    for array, prefix in [("summary", "output"), ("discrepancy_sd", "sd")][: 1 + bool(result["perturbations"])]:
+        values = store.read("", array).reshape(-1, len(result["outputs"])).T
+        columns |= {f"{prefix} {name}": column for name, column in zip(result["outputs"], values, strict=True)}
+    return Table("members", "Each member's parameters and outputs.", columns, reach="csv")
+
+
+def _by_switch(structures: list[int], name: str, scores: np.ndarray) -> Iterator[Table]:
+    from hpcmfp.fuse import SWITCHES, structure
+
+    chosen, best, rows = [structure(number).names for number in structures], np.fmax.reduce(scores, axis=1), []
+    for switch, options in SWITCHES.items():
+        having = {option: best[[names[switch] == option for names in chosen]] for option in options}
+        rows += [(switch, option, len(v), np.fmax.reduce(v)) for option, v in having.items() if 0 < len(v) < len(best)]
+    if rows:
+        columns = dict(zip(("switch", "option", "structures", f"best {name}"), zip(*rows, strict=True), strict=True))
+        yield Table("switches", f"The highest {name} that each option reaches.", columns)
+
+
+def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
+    scored = [(column, name) for column, (name, output) in enumerate(result["outputs"].items()) if "best" in output]
+    if scored:
+        best = np.argsort(-summary[..., scored[0][0]], axis=None, kind="stable")[:_LEADERS]
+        structures, sets = np.divmod(best, result["sets"])
+        columns = {"structure": np.array(result["structures"])[structures], "set": sets}
+        columns |= {f"{name} ": summary[structures, sets, column] for column, name in scored[:4]}
+        yield Table("best", f"The members with the highest {scored[0][1]}. Sets count from 0.", columns)
+        if len(result["structures"]) > 1:  # it imports numba
+            yield from _by_switch(result["structures"], scored[0][1], summary[..., scored[0][0]])
+
+
+def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
+    outputs, names = result["outputs"], store.read("", "parameter").tolist()
+    keys = "statistic", "start", "end", "steps", "skipped_steps"
+    columns = {"output": list(outputs)} | {key.replace("_", " "): [o[key] for o in outputs.values()] for key in keys}
+    yield Table("windows", "Each output's first and last step.", columns, reach="page")
+    note = "Black lines mark the observed values. Efficiencies below -1 are drawn at -1."
+    yield Plot("spread", f"The members' outputs. {note}", partial(ensemble_plots.spread, outputs, summary))
+    if names and result["sets"] >= 8:
+        draw = partial(ensemble_plots.against_parameters, outputs, summary, names, store.read("", "parameter_sets"))
+        yield Plot("parameters", "Outputs against the parameters that explain most of each.", draw)
+    yield from _leaders(result, summary)
+    yield _members_table(store, result)
+
+
+def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
+    outputs, sd = result["outputs"], store.read("", "discrepancy_sd")
+    draw = partial(ensemble_plots.discrepancy, outputs, result["structures"], summary, sd)
+    yield Plot("discrepancy", "Each member's sd over the perturbations, against its unperturbed output.", draw)
+    if sources := next(iter(outputs.values())).get("source_share"):
+        caption = "Each source's share of the variances that the sources cause alone, as a mean over members."
+        columns = {"output": list(outputs)} | {
+            key: [o["source_share"][key] for o in outputs.values()] for key in sources
+        }
+        shown = {
+            name: output["source_share"] for name, output in list(outputs.items())[: 3 * ensemble_plots.MOST_PANELS]
+        }
+        yield Plot("shares", caption, partial(catchment_plots.variance_shares, variances=shown))
+        yield Table("shares", caption, columns, dict.fromkeys(sources, ".1%"))
+    if len(outputs) > 1:
+        matrix = np.array([[o["discrepancy_correlation"][name] for name in outputs] for o in outputs.values()], float)
+        caption = "Correlation of the outputs' internal discrepancies, as a mean over members."
+        yield from catchment_plots.correlation(list(outputs), matrix, caption)
+
+
+def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
+    config, structures = store.attributes["config"], result["structures"]
+    named = ", ".join(map(str, structures)) if len(structures) <= _LEADERS else "listed in the config"
+    design = "a Latin hypercube" if "sets" in config["design"] else "a table"
+    yield (
+        f"FUSE (Clark et al. 2008), structure{'s' * (len(structures) > 1)} {named}, was run at "
+        f"{_count(result['sets'], 'parameter set')} from {design}, with an adaptive Rosenbrock solver (Shampine and "
+        f"Reichelt 1997) at a tolerance of {config['fuse']['tolerance']:g}. Flows are routed means over each step. "
+        f"The first {_count(int(store.read('', 'warming_up').sum()), 'step')} were a warm-up."
+    )
+    if result["perturbations"]:
+        sources = {name: n for name, n in config["perturbations"].items() if isinstance(n, dict) and n["sd"]}
+        listed = ", ".join(
+            f"{name} (sd {n['sd']:g}" + (f", {n['days']:g} days)" if "days" in n else ")")
+            for name, n in sources.items()
+        )
+        yield (
+            f"Internal discrepancy was measured with the same {result['perturbations']:,} perturbations at every "
+            f"parameter set. They are lognormal multipliers of mean 1, applied to: {listed}."
+        )
+    yield _CLARK
+
+
+def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
+    yield _overview(result)
+    summary = store.read("", "summary")
+    yield Section("Rain and flow", list(catchment_plots.hydrograph(store, "a sample of the unperturbed runs")), False)
+    yield Section("Outputs", list(_outputs(store, result, summary)))
+    if result["perturbations"]:
+        yield Section("Internal discrepancy", list(_discrepancy(store, result, summary)))
+    yield Section("Methods", list(_methods(store, result)), terminal=False)

@@ -1,0 +1,108 @@
+"""Sentences for the methods section of a paper, from what an evidence study really did."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from hpcmfp.report.evidence.models import Entry
+
+if TYPE_CHECKING:
+    from hpcmfp.percolation import Lattice
+
+_BANERJEE = (
+    "Banerjee, I., Walter, P., Guthke, A., Mumford, K. G. and Nowak, W. (2022). The method of forced probabilities: "
+    "a computation trick for Bayesian model evidence. Computational Geosciences."
+)
+_NEAL = "Neal, R. M. (2001). Annealed importance sampling. Statistics and Computing, 11, 125-139."
+
+
+def _either(values: list[Any]) -> str:
+    *others, last = (f"{float(value):g}" for value in dict.fromkeys(values))
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _segmentation(movie: dict[str, Any]) -> Iterator[str]:
+    if movie["threshold"] is not None:
+        shade = f"{movie['channel']} channel" if movie["channel"] else "brightness"
+        side = "below" if movie["invert"] else "above"
+        yield f"A pixel counted as gas where its {shade} was {side} {movie['threshold']:g}."
+    if density := movie["optical_density"]:
+        limit = f"below {-density:g}" if movie["invert"] else f"above {density:g}"
+        yield f"A pixel counted as gas where its optical density against a background image was {limit}."
+    if movie["coarsen"] > 1:
+        yield f"A block, {movie['coarsen']} pixels across, held gas if at least {movie['coverage']:.0%} of them did."
+
+
+def _percolation(attributes: dict[str, Any], result: dict[str, Any], lattice: "Lattice") -> Iterator[str]:
+    fields, settings = attributes["identity"]["fields"], attributes["identity"]["model"]
+    yield f"The movie had {' x '.join(map(str, lattice.shape))} blocks of {lattice.block_mm:g} mm."
+    yield from _segmentation(attributes["config"]["movie"])
+    yield "Frames {} to {} were scored given the first, and held {:,} events.".format(
+        *result["frames"], result["events"]
+    )
+    listed = {key: _either(values) for key, values in settings.items() if key != "neighbours"}
+    water = {"1": "with", "0": "without"}.get(listed["reinvasion"], "with and without")
+    added = "".join(
+        f", {key.replace('_', ' ')} {listed[key]}" for key in ("stray_rate", "mobility") if listed[key] != "0"
+    )
+    yield (
+        f"The models were stochastic invasion percolation {water} re-invasion, with c = {listed['c']}{added} and "
+        f"gravity {listed['gravity']} m/s²."
+    )
+    yield {
+        "prior": f"Entry pressures were independent Brooks-Corey draws, with a displacement pressure of "
+        f"{listed['displacement_pressure']} cm of water and a pore-size index of {listed['pore_size_index']}.",
+        "noisy": "Entry pressures were a given field times independent lognormal noise, whose logarithm had an sd of "
+        f"{fields['noise']:g}.",
+        "fixed": "Entry pressures were a given field.",
+    }[fields["kind"]]
+    yield "The probability of each frame was summed, not averaged, over the orderings of its events."
+
+
+def _estimator(models: list[Entry]) -> Iterator[str]:
+    exact = [model for model in models if model["uncertainty"] == 0 and "sweeps" not in model]
+    annealed = [model for model in models if "sweeps" in model]
+    plain = [model for model in models if model not in exact and "sweeps" not in model]
+
+    def subject(some: list[Entry]) -> str:
+        return (
+            "The evidence" if len(some) == len(models) else f"For {len(some)} of the {len(models)} models, the evidence"
+        )
+
+    if exact:
+        yield f"{subject(exact)} was computed exactly."
+    if plain:
+        yield f"{subject(plain)} was the mean of the likelihood over {plain[0]['members']:,} random draws."
+    if annealed:
+        yield (
+            f"{subject(annealed)} was estimated by annealed importance sampling (Neal 2001), with "
+            f"{_either(sorted(model['chains'] for model in annealed))} chains of up to "
+            f"{max(model['sweeps'] for model in annealed):,} sweeps. "
+            "Its uncertainty is an estimated 95th percentile of the absolute error, bias included."
+        )
+    if guessed := sum(model["mode_spread"] is not None for model in annealed):
+        yield (
+            f"For {guessed} of them, chains started near a field whose thresholds rose in the order of invasion, and "
+            "their weights corrected for that."
+        )
+    if unconverged := sum(not model["converged"] for model in models):
+        yield f"{unconverged} of the {len(models)} estimates did not converge."
+
+
+def methods(attributes: dict[str, Any], result: dict[str, Any], lattice: "Lattice | None") -> Iterator[str]:
+    """The text, then its references."""
+    models = result["models"]
+    sentences = [
+        "Bayesian model evidence was computed by the method of forced probabilities (Banerjee et al. 2022), with "
+        f"hpcmfp {attributes['hpcmfp_version']} and the seed {attributes['identity']['seed']}.",
+        *(
+            _percolation(attributes, result, lattice)
+            if lattice
+            else [f"Each Markov model was scored on {result['events']:,} observed transitions, given the first state."]
+        ),
+        *_estimator(models),
+        *["Model probabilities assume equal prior odds."] * (len(models) > 1),
+    ]
+    yield " ".join(sentences)
+    yield _BANERJEE
+    if any("sweeps" in model for model in models):
+        yield _NEAL

@@ -1,0 +1,1 @@
+"""What `hpcmfp inspect` shows."""

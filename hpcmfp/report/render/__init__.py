@@ -1,0 +1,1 @@
+"""The parts of a report, as terminal text, a page and files."""

@@ -1,0 +1,1 @@
+"""FUSE on a catchment, for ensembles and history matches."""

@@ -1,0 +1,1 @@
+"""Evidence studies: percolation models against a movie, or Markov models against a series."""

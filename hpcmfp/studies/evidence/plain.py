@@ -1,0 +1,94 @@
+"""The paper's estimator: the mean of the likelihood over members drawn from the prior (Eq. 2)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.store.checkpoint import Checkpoint
+from hpcmfp.batch.store.store import Output, Round, Store
+from hpcmfp.evidence.annealing import Trace, mean_trace
+from hpcmfp.evidence.ranking import Estimate, plain_estimates
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.numerics.log_mean_exp import LogMeanExp
+from hpcmfp.studies.evidence.problem import EvidenceProblem
+from hpcmfp.studies.evidence.summary import Finding
+
+_TASK_SECONDS = 2.0
+_FEWEST_CHUNKS, _MOST_CHUNKS = 16, 4096
+_MOST_VALUES_IN_A_CHUNK = 2**20
+_TRACE_SECONDS, _MOST_TRACED = 0.5, 64
+
+
+def _chunk_size(problem: EvidenceProblem, members: int) -> int:
+    affordable = min(_TASK_SECONDS / problem.member_seconds, _MOST_VALUES_IN_A_CHUNK / len(problem.labels))
+    size = math.ceil(max(min(affordable, members / _FEWEST_CHUNKS), members / _MOST_CHUNKS))
+    if size >= LANES or problem.member_seconds * LANES < _TASK_SECONDS:
+        size = math.ceil(size / LANES) * LANES
+    return min(problem.estimator.chunk_size or size, members)
+
+
+@dataclass
+class _ScoreMembers:
+    problem: EvidenceProblem
+
+    def __call__(self, members: range, _: Checkpoint) -> dict[str, np.ndarray]:
+        return {"log_evidence": self.problem.log_likelihood(np.arange(members.start, members.stop))}
+
+
+@dataclass
+class _TraceMembers:
+    problem: EvidenceProblem
+
+    def __call__(self, task: tuple[int, np.ndarray]) -> Trace:
+        members, repeats = np.unique(task[1], return_counts=True)
+        return mean_trace(self.problem.trace(task[0], members), repeats)
+
+
+def _stored(store: Store) -> Iterator[np.ndarray]:
+    """With each model's members side by side in memory, which NumPy reduces much faster."""
+    return map(np.asfortranarray, store.blocks("", "log_evidence"))
+
+
+def _resample(store: Store, sums: LogMeanExp, count: int) -> list[np.ndarray]:
+    """For each model, `count` members at evenly spaced quantiles of their weight; or the first, if it has none."""
+    quantiles = (np.arange(count) + 0.5) / count
+    reached, passed = np.zeros(len(sums.total)), np.zeros((len(sums.total), count), np.int64)
+    for block in _stored(store):
+        cumulative = reached + np.cumsum(np.exp(block - np.where(sums.total > 0, sums.peak, 0.0)), axis=0)
+        for model, total in enumerate(sums.total):
+            passed[model] += cumulative[:, model].searchsorted(quantiles * total)
+        reached = cumulative[-1]
+    return [
+        row if total > 0 else np.arange(min(count, sums.count)) for row, total in zip(passed, sums.total, strict=True)
+    ]
+
+
+def scoring_round(problem: EvidenceProblem, members: int) -> Round:
+    output = Output(("member", "model"), (len(problem.labels),), "ln P(data | member, model), summed over orderings")
+    size = _chunk_size(problem, members)
+    grain = None if problem.estimator.chunk_size else math.gcd(size, LANES) if size >= LANES else 1
+    return Round("", members, size, {"log_evidence": output}, _ScoreMembers(problem), grain)
+
+
+def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[list[Estimate], LogMeanExp]:
+    engine.fill("forced probabilities", [scoring_round(problem, members)])
+    sums = reduce(add, map(LogMeanExp.of, _stored(engine.store)))
+    means = enumerate(plain_estimates(sums))
+    return [Estimate.exact(float(sums.peak[model])) if problem.is_exact(model) else mean for model, mean in means], sums
+
+
+def _traces(problem: EvidenceProblem, engine: Engine, sums: LogMeanExp) -> list[Trace]:
+    """Posterior means, from a few members that are drawn by weight and scored again."""
+    members = _resample(engine.store, sums, int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED)))
+    return engine.map("gap scores", _TraceMembers(problem), list(enumerate(members)))
+
+
+def estimate(problem: EvidenceProblem, engine: Engine, members: int) -> list[Finding]:
+    found, sums = _estimates(problem, engine, members)
+    pairs = zip(found, _traces(problem, engine, sums), strict=True)
+    return [Finding(*pair, {"members": members}) for pair in pairs]

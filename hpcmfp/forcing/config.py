@@ -181,6 +181,7 @@ class ForcingSection(Period, Source):
     rain: Annotated[Rain, AfterValidator(_measuring(units.RAIN))]
     pet: Annotated[Series, AfterValidator(_measuring(units.PET))] | None = None
     flow: Annotated[Series, AfterValidator(_measuring(units.FLOW))] | None = None
+    temperature: Annotated[Series, AfterValidator(_measuring(units.TEMPERATURE))] | None = None
     weather: Weather | None = None
 
     @model_validator(mode="after")

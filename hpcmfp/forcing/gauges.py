@@ -8,15 +8,25 @@ from hpcmfp.errors import InputError
 from hpcmfp.forcing.config import Kriging, Rain
 
 _POINTS_A_SIDE = 64
+_VARIOGRAMS = {  # of distance over range, with a sill of 1
+    "linear": lambda h: h,
+    "exponential": lambda h: 1 - np.exp(-3 * h),
+    "spherical": lambda h: np.where(h < 1, 1.5 * h - 0.5 * h**3, 1),
+}
 
 Weights = Callable[[np.ndarray], np.ndarray]  # of the gauges that have a reading, given as a mask
+
+
+def catchment_outline(kriging: Kriging) -> np.ndarray:
+    """As (corner, x and y)."""
+    return np.column_stack(list(kriging.read(["x", "y"]).values())) if kriging.path else np.array(kriging.outline)
 
 
 def catchment_points(kriging: Kriging) -> np.ndarray:
     """The centres of a grid's cells that lie inside the outline."""
     from matplotlib.path import Path
 
-    outline = np.column_stack(list(kriging.read(["x", "y"]).values())) if kriging.path else np.array(kriging.outline)
+    outline = catchment_outline(kriging)
     centres = np.linspace(outline.min(axis=0), outline.max(axis=0), 2 * _POINTS_A_SIDE + 1)[1::2]
     points = np.stack(np.meshgrid(*centres.T), axis=-1).reshape(-1, 2)
     points = points[Path(outline).contains_points(points)]
@@ -27,18 +37,18 @@ def catchment_points(kriging: Kriging) -> np.ndarray:
 
 def _kriging_weights(sites: np.ndarray, kriging: Kriging) -> Weights:
     """Ordinary kriging of the mean over the catchment. The weights do not depend on the variogram's sill."""
-    from pykrige import variogram_models
-
     points = catchment_points(kriging)
     between, to_points = (np.linalg.norm(sites[:, None] - others, axis=-1) for others in (sites, points))
     if to_points.min() > 20 * np.ptp(points, axis=0).max():
         raise InputError("forcing.rain.kriging: every gauge is far from the outline. Give both the same coordinates.")
-    sill, reach = 1 - kriging.nugget, kriging.range or to_points.max()
-    parameters = [sill / reach, kriging.nugget] if kriging.variogram == "linear" else [sill, reach, kriging.nugget]
-    variogram = getattr(variogram_models, f"{kriging.variogram}_variogram_model")
-    system = np.pad(variogram(parameters, between), (0, 1), constant_values=1)
+    reach = kriging.range or to_points.max()
+
+    def variogram(distance: np.ndarray) -> np.ndarray:
+        return kriging.nugget + (1 - kriging.nugget) * _VARIOGRAMS[kriging.variogram](distance / reach)
+
+    system = np.pad(variogram(between), (0, 1), constant_values=1)
     np.fill_diagonal(system, 0)
-    target = np.append(variogram(parameters, to_points).mean(axis=1), 1)
+    target = np.append(variogram(to_points).mean(axis=1), 1)
 
     def weights(working: np.ndarray) -> np.ndarray:
         kept = np.append(working, True)

@@ -1,19 +1,21 @@
-"""Rain, potential evaporation and observed flow on equal steps, from a config's [forcing]."""
+"""Rain, potential evaporation, temperature and observed flow on equal steps, from a config's [forcing]."""
 
 import hashlib
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.forcing.config import WEATHER, ForcingSection
-from hpcmfp.forcing.gauges import areal_rain
+from hpcmfp.forcing.gauges import areal_rain, catchment_outline
 from hpcmfp.forcing.periods import first_second, last_second, name_duration
 from hpcmfp.forcing.readings import Grid, Readings, Rows, clock_change_advice, name_time
-from hpcmfp.forcing.units import DAY, FLOW, PET, RAIN
+from hpcmfp.forcing.units import DAY, FLOW, PET, RAIN, TEMPERATURE
 
 __all__ = ["Forcing", "ForcingSection", "load_forcing"]
 
@@ -25,21 +27,41 @@ _RUNOFF_RATIOS = 1e-5, 10.0
 
 @dataclass(frozen=True, eq=False)
 class Forcing:
-    """Step means in mm/day. Only `flow` has gaps, as NaN."""
+    """Step means, of water in mm/day. Only `flow` has gaps, as NaN."""
 
     time: np.ndarray  # datetime64[s], the start of each step
     step_days: float
     rain: np.ndarray
     pet: np.ndarray
     flow: np.ndarray | None
+    temperature: np.ndarray | None = None  # of the air, in degrees C
+    sha256: str = ""  # of what was read, whatever files it came from
 
-    @property
-    def sha256(self) -> str:
-        """Of the numbers, whatever files they came from."""
-        digest = hashlib.sha256(f"{self.time[0]} {self.step_days} {len(self.time)}".encode())
-        for series in self.rain, self.pet, self.flow:
-            digest.update(b"" if series is None else np.nan_to_num(series, nan=-1).astype("<f8").tobytes())
-        return digest.hexdigest()
+
+class _Derived(NamedTuple):
+    """A series, with the readings and settings that it was computed from."""
+
+    values: np.ndarray
+    readings: Sequence[np.ndarray]
+    settings: Any = None
+
+
+def _as_read(values: np.ndarray) -> _Derived:
+    return _Derived(values, [values])
+
+
+def _checksum(grid: Grid, series: Sequence[_Derived]) -> str:
+    """Kriged rain and computed PET differ in their last bits between processors, so their inputs stand for them.
+
+    Readings have only been scaled and averaged in a fixed order, which gives the same bits everywhere.
+    """
+    digest = hashlib.sha256(f"{np.datetime64(grid.start, 's')} {grid.step / DAY} {grid.size}".encode())
+    for each in series:
+        for values in each.readings:
+            digest.update(np.nan_to_num(values, nan=-1).astype("<f8").tobytes())
+        if each.settings:
+            digest.update(json.dumps(each.settings, sort_keys=True).encode())
+    return digest.hexdigest()
 
 
 def _span(section: ForcingSection) -> tuple[float, float]:
@@ -120,29 +142,51 @@ def _extents(rows: Sequence[Rows], section: ForcingSection) -> list[Readings]:
     return extents
 
 
-def _rain(gauges: Sequence[Rows], grid: Grid, section: ForcingSection) -> np.ndarray:
+def _complete(rows: Rows, grid: Grid, section: ForcingSection) -> np.ndarray:
+    return _whole(_on_grid(rows, grid, section), grid, rows.name)
+
+
+def _rain(gauges: Sequence[Rows], grid: Grid, section: ForcingSection) -> _Derived:
+    rain = section.rain
+    if not rain.gauges:
+        return _as_read(_complete(gauges[0], grid, section))
     if len(gauges) * grid.size > MAX_GAUGE_STEPS:
         raise InputError(f"The rain is over the limit of {MAX_GAUGE_STEPS:,} gauges times steps. Set a longer step.")
-    readings = np.column_stack([_on_grid(gauge, grid, section) for gauge in gauges])
-    if not section.rain.gauges:
-        return _whole(readings[:, 0], grid, gauges[0].name)
-    return _whole(areal_rain(readings, section.rain), grid, "Every gauge of forcing.rain")
+    readings = [_on_grid(gauge, grid, section) for gauge in gauges]
+    settings: list[Any] = [(gauge.weight, gauge.x, gauge.y) for gauge in rain.gauges]
+    if kriging := rain.kriging:
+        settings += [kriging.variogram, kriging.range, kriging.nugget, catchment_outline(kriging).tolist()]
+    areal = _whole(areal_rain(np.column_stack(readings), rain), grid, "Every gauge of forcing.rain")
+    return _Derived(areal, readings, settings)
 
 
-def _evaporation(rows: Sequence[Rows], grid: Grid, section: ForcingSection) -> np.ndarray:
-    if not section.weather:
-        return _whole(_on_grid(rows[0], grid, section), grid, rows[0].name)
-    from hpcmfp.forcing.evaporation import evaporation_step, penman_monteith
+def _from_weather(rows: Mapping[str, Rows], grid: Grid, section: ForcingSection) -> tuple[_Derived, np.ndarray]:
+    """PET and the mean temperature. Both are worked out on the weather's own steps, and then shared."""
+    from hpcmfp.forcing.evaporation import evaporation_step, mean_temperature, penman_monteith
 
-    named = {each.key.rpartition(".")[2]: each for each in rows}
-    extents = {name: each.intervals(grid.span) for name, each in named.items()}
+    assert section.weather
+    extents = {name: each.intervals(grid.span) for name, each in rows.items()}
     step = evaporation_step(grid.step, extents)
     origin = next((int(e.starts[0]) for e in extents.values() if e.step == step and len(e.starts)), grid.start)
     start = grid.start - (grid.start - origin) % step
     own = Grid(start, step, -((start - grid.span[1]) // step))
-    series = {name: _whole(each.readings(own.span).share(own), own, each.name) for name, each in named.items()}
-    pet = penman_monteith(series, own, section.weather, section.utc_offset)
-    return Readings(own.edges[:-1], own.edges[1:], pet, step).share(grid)
+
+    def shared(values: np.ndarray) -> np.ndarray:
+        return Readings(own.edges[:-1], own.edges[1:], values, step).share(grid)
+
+    series = {name: _whole(each.readings(own.span).share(own), own, each.name) for name, each in rows.items()}
+    pet = shared(penman_monteith(series, own, section.weather, section.utc_offset))
+    site = section.weather.model_dump(include={"latitude", "longitude", "elevation", "wind_height", "wind_speed"})
+    settings = [list(series), site, section.utc_offset, own.span]
+    return _Derived(pet, list(series.values()), settings), shared(mean_temperature(series))
+
+
+def _flow(rows: Rows, grid: Grid, section: ForcingSection) -> np.ndarray:
+    flow = _on_grid(rows, grid, section)
+    if np.isnan(flow).all():
+        period = " to ".join(map(name_time, grid.span))
+        raise rows.error(f"covers no whole step from {period}. Check its dates, or leave flow out.")
+    return flow
 
 
 def _check_climate(forcing: Forcing) -> None:
@@ -170,20 +214,30 @@ def load_forcing(section: ForcingSection) -> Forcing:
         f"forcing.rain.gauges[{number}]" if rain_section.gauges else "forcing.rain": (series, RAIN)
         for number, series in enumerate(rain_section.series(), 1)
     }
-    for name, series, quantity in ("pet", section.pet, PET), ("flow", section.flow, FLOW):
-        wanted |= {f"forcing.{name}": (series.within(section), quantity)} if series else {}
+    for name, quantity in ("pet", PET), ("flow", FLOW), ("temperature", TEMPERATURE):
+        if series := getattr(section, name):
+            wanted[f"forcing.{name}"] = series.within(section), quantity
     for name, series in weather.series().items() if weather else ():
         wanted[f"forcing.weather.{name}"] = series, WEATHER[name]
     rows = read_rows(wanted, section.utc_offset)
     gauges = [each for each in rows.values() if each.quantity is RAIN]
     drivers = [each for each in rows.values() if each.quantity not in (RAIN, FLOW)]
     grid = _grid(section, _extents(gauges, section), [_extents([each], section)[0] for each in drivers])
-    rain, pet, flow = _rain(gauges, grid, section), _evaporation(drivers, grid, section), None
-    if observed := rows.get("forcing.flow"):
-        flow = _on_grid(observed, grid, section)
-        if np.isnan(flow).all():
-            period = " to ".join(map(name_time, grid.span))
-            raise observed.error(f"covers no whole step from {period}. Check its dates, or leave flow out.")
-    forcing = Forcing(grid.edges[:-1].astype("M8[s]"), grid.step / DAY, rain, pet, flow)
+    rain = _rain(gauges, grid, section)
+    flow = temperature = None
+    if weather:
+        weather_rows = {name: rows[f"forcing.weather.{name}"] for name in weather.series()}
+        pet, temperature = _from_weather(weather_rows, grid, section)
+    else:
+        pet = _as_read(_complete(rows["forcing.pet"], grid, section))
+    hashed = [rain, pet]
+    if section.flow:
+        flow = _flow(rows["forcing.flow"], grid, section)
+        hashed.append(_as_read(flow))
+    if section.temperature:
+        temperature = _complete(rows["forcing.temperature"], grid, section)
+        hashed.append(_Derived(temperature, [temperature], "temperature"))
+    time = grid.edges[:-1].astype("M8[s]")
+    forcing = Forcing(time, grid.step / DAY, rain.values, pet.values, flow, temperature, _checksum(grid, hashed))
     _check_climate(forcing)
     return forcing

@@ -95,6 +95,7 @@ def test_camels_us(catchments):
     daylight, rain, solar, _, high, low, vapour = np.loadtxt(CAMELS_US["path"], skiprows=4)[:, 4:].T
     assert_array_equal(forcing.time, hours(1096, "2000-01-01", "D"))
     assert_array_equal(forcing.rain, rain)
+    assert_allclose(forcing.temperature, (high + low) / 2)
     assert_allclose(forcing.flow, np.loadtxt(CAMELS_US["flow"]["path"], usecols=4) * 2.446576 / 114.17, rtol=1e-6)
     daily = pd.DataFrame({"rs": solar * daylight / 1e6, "tmax": high, "tmin": low, "ea": vapour / 1e3}, forcing.time)
     assert_allclose(forcing.pet, pyet.pm_fao56(None, 2, elevation=383, lat=np.radians(40.98), **daily), atol=1e-9)
@@ -150,6 +151,8 @@ def in_london(time):
         (hours(4), {"pet": [1, -0.2, 1, 1]}, {}, 'negative = "zero"'),
         (hours(4), {"pet": [1, -888, 1, 1]}, {"pet": series("pet", negative="zero")}, "-888"),
         (hours(4), {"pet": 5}, {"pet": series("pet", "mm/step")}, "above what is possible"),
+        (hours(4), {"air": [1, -999, 1, 1]}, {"temperature": series("air", "C")}, "temperature .* no value for"),
+        (hours(4), {"air": 280}, {"temperature": series("air", "C")}, "280 C .* above what is possible"),
         (hours(4), {"flow": np.nan}, {}, "flow .* covers no whole step"),
         (hours(6).delete(3), {}, {}, "no value for 2003-01-01 03:00 "),
         (hours(4).insert(4, "2003-01-01 03:20"), {}, {}, "irregular step: 2003-01-01 03:00 is followed by"),
@@ -205,6 +208,46 @@ def test_steps_out_of_line_are_shared_only_on_request():
     with pytest.raises(InputError, match="out of line"):
         load(flow=series("flow", path="flow.csv"))
     assert_allclose(load(flow=series("flow", path="flow.csv"), step="1h").flow, [2, 4, 6])
+
+
+@pytest.mark.parametrize(
+    ("units", "values"), [("°C", [-10, 0, 5]), ("K", [263.15, 273.15, 278.15]), ("F", [14, 32, 41])]
+)
+def test_temperature_is_in_degrees_c_for_each_step(units, values):
+    write(hours(72))
+    write(hours(3, step="D"), "air.csv", air=values)
+    forcing = load(temperature=series("air", units, path="air.csv"))
+    assert_allclose(forcing.temperature, np.repeat([-10, 0, 5], 24), atol=1e-12)
+    assert load().temperature is None
+    assert load().sha256 != forcing.sha256
+
+
+def test_the_hash_ignores_the_last_bits_of_computed_series(monkeypatch):
+    write(hours(5, step="D"), a=[1, 2, 3, 4, 5], b=2.5, air=9, rh=70, net=8)
+    gauges = [{"column": "a", "x": 0, "y": 1}, {"column": "b", "x": 3, "y": 2}]
+    rain = {"units": "mm", "gauges": gauges, "kriging": {"outline": [[0, 0], [4, 0], [0, 4]]}}
+    weather = {"latitude": 50, "elevation": 9, "wind_speed": 2, "temperature": series("air", "C")}
+    weather |= {"humidity": series("rh", "%"), "net_radiation": series("net", "MJ/m2/day")}
+
+    def computed(**changes):
+        return load(**{"pet": None, "rain": rain, "weather": weather} | changes)
+
+    here = computed()
+    solve, exp = np.linalg.solve, np.exp
+    monkeypatch.setattr(np.linalg, "solve", lambda *system: solve(*system) + 1e-14)
+    monkeypatch.setattr(np, "exp", lambda x: exp(x) * (1 + 1e-14))
+    there = computed()
+    assert (here.rain != there.rain).any() and (here.pet != there.pet).any()
+    assert here.sha256 == there.sha256
+    changes = [
+        {},
+        {"weather": weather | {"elevation": 10}},
+        {"weather": weather | {"temperature": series("b", "C")}},
+        {"rain": rain | {"gauges": [gauges[0], gauges[1] | {"x": 4}]}},
+        {"rain": rain | {"gauges": [gauges[0], gauges[1] | {"column": "air"}]}},
+        {"rain": rain | {"kriging": {"outline": [[0, 0], [5, 0], [0, 4]]}}},
+    ]
+    assert len({computed(**each).sha256 for each in changes}) == len(changes)
 
 
 def test_the_hash_follows_the_numbers():
@@ -296,6 +339,25 @@ def test_spaces_between_cells_and_within_times(header):
     forcing = load()
     assert_array_equal(forcing.time, hours(2))
     assert_array_equal(forcing.flow, [3, 6])
+
+
+@pytest.mark.parametrize("latitude", [-60, -33, 0, 52, 65])
+@pytest.mark.parametrize("moisture", [["humidity"], ["max_humidity", "min_humidity"], ["vapour_pressure"]])
+def test_evaporation_equals_pyets(latitude, moisture):
+    random, days = np.random.default_rng(0), hours(366, "2004-01-01", "D")
+    limits = {"tmax": (9, 30), "tmin": (-9, 9), "wind": (0, 9), "n": (0, 3), "ea": (0.2, 1)}
+    limits |= {"rh": (30, 99), "rhmax": (70, 99), "rhmin": (20, 70)}
+    data = pd.DataFrame({name: random.uniform(*pair, len(days)) for name, pair in limits.items()}, days)
+    write(days, **{name: column.to_numpy() for name, column in data.items()}, rain=4.0)
+    known = {"humidity": series("rh", "%"), "vapour_pressure": series("ea", "kPa")}
+    known |= {"max_humidity": series("rhmax", "%"), "min_humidity": series("rhmin", "%")}
+    weather = {"latitude": latitude, "elevation": 700, "wind_height": 2} | {name: known[name] for name in moisture}
+    weather |= {"max_temperature": series("tmax", "C"), "min_temperature": series("tmin", "C")}
+    weather |= {"wind": series("wind", "m/s"), "sunshine": series("n", "h")}
+    given = data[["tmax", "tmin", "wind", "n", *(known[name]["column"] for name in moisture)]]
+    expected = pyet.pm_fao56(None, elevation=700, lat=np.radians(latitude), **given)
+    is_bright = pyet.extraterrestrial_r(days, np.radians(latitude)).to_numpy() > 1
+    assert_allclose(load(pet=None, weather=weather).pet[is_bright], expected[is_bright], atol=1e-8)
 
 
 def test_fao_56_example_18_daily():

@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from hpcmfp.bayes_linear import trend
 from hpcmfp.bayes_linear.adjusted import Adjusted
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.diagnostics import Diagnostics, sd_distance
 from hpcmfp.bayes_linear.prior import Prior, estimate_linked_prior, estimate_prior
 from hpcmfp.errors import InputError
@@ -72,6 +73,7 @@ class Emulator:
         transforms: bool = True,
         active: ArrayLike | None = None,
         fast: "Emulator | None" = None,
+        log: ArrayLike = False,
     ) -> Self:
         """Estimate a prior from the runs, validate it on runs held out, and widen it if they call for that.
 
@@ -95,7 +97,9 @@ class Emulator:
             raise InputError("At least one active input must vary between the runs.")
         if fast is not None and len(fast.prior.bounds) != len(box):
             raise InputError("The fast emulator must have the same inputs.")
-        estimate = partial(estimate_prior, bounds=box) if fast is None else partial(estimate_linked_prior, fast=fast)
+        estimate = (
+            partial(estimate_prior, box=Box(box, log)) if fast is None else partial(estimate_linked_prior, fast=fast)
+        )
         with _one_blas_thread():
             emulator = cls._validated(points, values, partial(estimate, active=allowed, transforms=transforms))
         emulator.__dict__["names"] = tuple(getattr(x, "columns", ()))
@@ -243,7 +247,7 @@ class Emulator:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         linked = {name.removeprefix("fast_"): arrays[name] for name in arrays if name.startswith("fast_")}
-        settings = {field.name: arrays[field.name] for field in fields(Prior) if field.name != "fast"}
+        settings = {field.name: arrays[field.name] for field in fields(Prior) if field.name in arrays}
         prior = Prior(**settings, fast=cls.from_arrays(linked) if linked else None)
         held_out = Diagnostics(*arrays["held_out"]) if "held_out" in arrays else None
         return cls(prior, arrays["x"], arrays["y"], held_out, float(arrays["widening"]))

@@ -1,11 +1,13 @@
 """Beliefs about a simulator's output before any run, and their estimation from runs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hpcmfp.bayes_linear import residual, trend
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.residual import Likelihood
 
 if TYPE_CHECKING:
@@ -33,12 +35,14 @@ class Prior:
     trend_warps: Any = 0.0  # the transforms in g; see `trend.transform`
     residual_warps: Any = 0.0  # and those in u
     fast: "Emulator | None" = None  # its expectation is one more term, the last
+    log: Any = False  # the inputs whose logarithm is taken first
 
     def __post_init__(self) -> None:
         terms = len(self.powers) + (self.fast is not None)
         spread = np.asarray(self.beta_variance, float)
         arrays = {
             "bounds": np.asarray(self.bounds, float),
+            "log": self.box.log,
             "powers": np.asarray(self.powers, int),
             "lengths": np.full(len(self.bounds), self.lengths, float),
             "trend_warps": np.full(len(self.bounds), self.trend_warps, float),
@@ -48,6 +52,10 @@ class Prior:
         }
         self.__dict__.update(arrays, variance=float(self.variance), nugget=float(self.nugget))
 
+    @cached_property
+    def box(self) -> Box:
+        return Box(self.bounds, self.log)
+
     @property
     def active(self) -> np.ndarray:
         own = np.isfinite(self.lengths) | self.powers.any(axis=0)
@@ -55,7 +63,7 @@ class Prior:
 
     def features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """g(x), and the active inputs in units of their lengths."""
-        unit, finite = trend.to_unit(x, self.bounds), np.isfinite(self.lengths)
+        unit, finite = self.box.to_unit(x), np.isfinite(self.lengths)
         terms = trend.basis(trend.transform(unit, self.trend_warps), self.powers)
         if self.fast is not None:
             terms = np.column_stack([terms, self.fast.cross_expectation(x)])
@@ -77,20 +85,20 @@ def _residual(likelihood: Likelihood, active: np.ndarray, certain: np.ndarray) -
     return lengths, warps, likelihood.of_inputs(needed).variance(settings) * np.r_[1, ratios]
 
 
-def estimate_prior(x: np.ndarray, y: np.ndarray, bounds: np.ndarray, active: np.ndarray, transforms: bool) -> Prior:
+def estimate_prior(x: np.ndarray, y: np.ndarray, box: Box, active: np.ndarray, transforms: bool) -> Prior:
     """From runs in random order."""
     if np.ptp(y) == 0:
-        return Prior(bounds, np.zeros((1, len(bounds))), np.full(len(bounds), np.inf), 0.0, 1.0, y[0], 0.0)
-    unit, standard = trend.to_unit(x, bounds), (y - y.mean()) / y.std()
-    warps, powers = trend.choose_trend(unit, standard, bounds, active, transforms)
+        return Prior(box.bounds, np.zeros((1, len(box))), np.full(len(box), np.inf), 0.0, 1.0, y[0], 0.0, log=box.log)
+    unit, standard = box.to_unit(x), (y - y.mean()) / y.std()
+    warps, powers = trend.choose_trend(unit, standard, box, active, transforms)
     terms = trend.basis(trend.transform(unit, warps), powers)
-    usual = np.full(len(bounds), residual.usual_length(active.sum()))
+    usual = np.full(len(box), residual.usual_length(active.sum()))
     likelihood = Likelihood(unit, standard, terms, terms[:, :0], usual, warps, transforms)
     lengths, residual_warps, variances = _residual(likelihood, active, powers.sum(axis=0) > 0)
     nugget = max(variances[1] * y.var(), (_ROUNDING * np.abs(y).max()) ** 2)
     total = variances[0] * y.var() + nugget
     centre = np.r_[y.mean(), np.zeros(len(powers) - 1)]  # vague all the same, but it spares rounding
-    return Prior(bounds, powers, lengths, total, nugget / total, centre, np.inf, warps, residual_warps)
+    return Prior(box.bounds, powers, lengths, total, nugget / total, centre, np.inf, warps, residual_warps, log=box.log)
 
 
 def estimate_linked_prior(
@@ -103,8 +111,8 @@ def estimate_linked_prior(
     """
     known, guide = fast.prior, fast.cross_expectation(x)
     if np.ptp(y) == 0 or np.ptp(guide) == 0:
-        return estimate_prior(x, y, known.bounds, active, transforms)
-    unit, standard = trend.to_unit(x, known.bounds), (y - y.mean()) / y.std()
+        return estimate_prior(x, y, known.box, active, transforms)
+    unit, standard = known.box.to_unit(x), (y - y.mean()) / y.std()
     vague = np.column_stack([np.ones(len(y)), (guide - guide.mean()) / guide.std()])
     shrunk = trend.basis(trend.transform(unit, known.trend_warps), known.powers[1:])
     usual = np.clip(known.lengths, 0.5, 10.0), known.residual_warps * transforms
@@ -118,5 +126,15 @@ def estimate_linked_prior(
     centre = np.r_[y.mean() - alpha * guide.mean(), np.zeros(shrunk.shape[1]), alpha]
     total = smooth + nugget
     return Prior(
-        known.bounds, known.powers, lengths, total, nugget / total, centre, spread, known.trend_warps, warps, fast
+        known.bounds,
+        known.powers,
+        lengths,
+        total,
+        nugget / total,
+        centre,
+        spread,
+        known.trend_warps,
+        warps,
+        fast,
+        known.log,
     )

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import as_points
 from hpcmfp.bayes_linear.implausibility import Cut
 
@@ -29,6 +30,11 @@ class Sample(NamedTuple):
 class Region:
     bounds: np.ndarray  # (input, 2)
     cuts: Sequence[Cut] = ()
+    log: Any = False  # the inputs that are log-uniform
+
+    @property
+    def box(self) -> Box:
+        return Box(self.bounds, self.log)
 
     def contains(self, points: ArrayLike, last_cutoff: float | None = None) -> np.ndarray:
         x, (lower, upper) = as_points(points, len(self.bounds)), np.transpose(self.bounds)
@@ -39,11 +45,10 @@ class Region:
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
         """At least `count` points, or none if the region is empty."""
-        lower, upper = np.transpose(self.bounds)
-        sample = Sample(rng.uniform(lower, upper, (max(_FIRST_POINTS, count), len(lower))), 1.0)
+        sample = Sample(self.box.draw(max(_FIRST_POINTS, count), rng), 1.0)
         for number in range(len(self.cuts)):
             if sample.volume > 0:
-                sample = Region(self.bounds, self.cuts[: number + 1]).narrow(sample, count, rng)
+                sample = Region(self.bounds, self.cuts[: number + 1], self.log).narrow(sample, count, rng)
         return sample if sample.volume else Sample(sample.points[:0], 0.0)
 
     def narrow(self, before: Sample, count: int, rng: np.random.Generator) -> Sample:
@@ -80,6 +85,7 @@ class Region:
     ) -> np.ndarray:
         """Chains run until they have forgotten their seeds, or for `sweeps`. Each then gives a few points."""
         chains = max(_FEWEST_CHAINS, -(-count // _POINTS_PER_CHAIN))
+        seeds = self.box.to_unit(seeds)
         start = seeds[np.resize(rng.permutation(len(seeds)), chains)]
         walk = self._walk(start, seeds, level, steps, rng)
         for points in islice(walk, _FEWEST_SWEEPS - 1, sweeps):
@@ -87,7 +93,7 @@ class Region:
             if (np.mean((points - start) ** 2, axis=0) >= 1.5 * points.var(axis=0)).all():
                 break
         further = islice(walk, _SWEEPS_APART - 1, _SWEEPS_APART * ((count - 1) // chains), _SWEEPS_APART)
-        return np.concatenate([points, *further][::-1])[:count]
+        return self.box.from_unit(np.concatenate([points, *further][::-1])[:count])
 
     def _walk(
         self, points: np.ndarray, seeds: np.ndarray, level: float, steps: np.ndarray, rng: np.random.Generator
@@ -97,7 +103,7 @@ class Region:
         Differences between seeds give steps the region's shape, in all inputs or in some, and at full length they
         jump between its separate parts. The last kind of proposal draws one input afresh. `steps` adapts.
         """
-        (count, inputs), (lower, upper) = points.shape, np.transpose(self.bounds)
+        count, inputs = points.shape
         while True:
             kind = rng.choice(4, count, p=[0.45, 0.25, 0.1, 0.2])
             one, other = seeds[rng.integers(len(seeds), size=(2, count))]
@@ -105,9 +111,9 @@ class Region:
             move[kind < 2] *= rng.lognormal(0, 0.5, (np.count_nonzero(kind < 2), 1))
             single = np.eye(inputs, dtype=bool)[rng.integers(inputs, size=count)]
             move[kind == 1] *= (single | (rng.random(move.shape) < 0.3))[kind == 1]
-            move[kind == 3] = (single * (upper - lower) * rng.random((count, 1)))[kind == 3]
-            proposed = lower + (points + move - lower) % (upper - lower)  # wrapping round keeps it symmetric
-            accepted = self.contains(proposed, level)
+            move[kind == 3] = (single * rng.random((count, 1)))[kind == 3]
+            proposed = (points + move) % 1  # wrapping round keeps it symmetric
+            accepted = self.contains(self.box.from_unit(proposed), level)
             points = np.where(accepted[:, None], proposed, points)
             steps[:] = np.minimum(
                 steps * np.exp([2 * (accepted[kind == k].mean() - _WANTED_ACCEPTANCE) for k in (0, 1)]), 1

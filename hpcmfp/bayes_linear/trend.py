@@ -5,13 +5,11 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
+from hpcmfp.bayes_linear.box import Box
+
 _WARPS = 0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.5, -4.5, 6.0, -6.0, 8.0
 _RUNS_PER_TERM, _MOST_TERMS = 5, 120
 _EXACT = 1e-20  # a share of the sum of squares that is only rounding
-
-
-def to_unit(x: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    return (x - bounds[:, 0]) / (bounds[:, 1] - bounds[:, 0])
 
 
 def transform(unit: np.ndarray, warps: np.ndarray) -> np.ndarray:
@@ -86,11 +84,11 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
     return candidates[sorted(chosen)]
 
 
-def _improve_warps(unit: np.ndarray, y: np.ndarray, bounds: np.ndarray, warps: np.ndarray, powers: np.ndarray) -> None:
+def _improve_warps(unit: np.ndarray, y: np.ndarray, box: Box, warps: np.ndarray, powers: np.ndarray) -> None:
     """Give each input in turn the warp with which these terms fit best. Any but the linear one pays BIC's price."""
     for index in np.flatnonzero(powers.any(axis=0)):
-        (lower, upper), own = bounds[index], np.eye(len(bounds), dtype=int)[index]
-        options = np.array([np.log(upper / lower), *_WARPS] if lower > 0 else _WARPS)
+        (lower, upper), own = box.bounds[index], np.eye(len(box), dtype=int)[index]
+        options = np.array([np.log(upper / lower), *_WARPS] if lower > 0 and not box.log[index] else _WARPS)
         # With the lower-order terms, the fit does not depend on where a warp puts the input's zero.
         with_input = powers[powers[:, index] > 0]
         terms = np.unique(np.vstack([powers, with_input - own, own]), axis=0)
@@ -108,14 +106,14 @@ def _improve_warps(unit: np.ndarray, y: np.ndarray, bounds: np.ndarray, warps: n
 
 
 def choose_trend(
-    unit: np.ndarray, y: np.ndarray, bounds: np.ndarray, active: np.ndarray, transforms: bool
+    unit: np.ndarray, y: np.ndarray, box: Box, active: np.ndarray, transforms: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inputs' warps and the terms' powers, for a standardised y."""
-    warps, candidates = np.zeros(len(bounds)), quadratic_powers(active)
+    warps, candidates = np.zeros(len(box)), quadratic_powers(active)
     powers = _select_terms(transform(unit, warps), y, candidates)
     for _ in range(3 * transforms):
         before = warps.copy()
-        _improve_warps(unit, y, bounds, warps, powers)
+        _improve_warps(unit, y, box, warps, powers)
         if (warps == before).all():
             break
         powers = _select_terms(transform(unit, warps), y, candidates)

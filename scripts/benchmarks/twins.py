@@ -29,7 +29,7 @@ def twin(config, number, settings=()):
     """Whether the truth survives, the share left, and each forecast's error in sd, with and without the correlation."""
     settings, rng = [*settings, f"seed={number}"], np.random.default_rng([number, 2**31])
     setup = set_up(load(config, settings))
-    truth = dict(zip(setup.inputs, rng.uniform(*setup.bounds.T)[:, None], strict=True))
+    truth = dict(zip(setup.inputs, setup.box.draw(1, rng).T, strict=True))
     values = setup.simulator.run(truth | {"perturbation": np.array([setup.simulator.perturbations])}, None)[0]
     system = {}
     for (name, output), value in zip(setup.outputs.items(), values, strict=True):

@@ -219,6 +219,24 @@ def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail():
     assert wave["failed_runs"] == 11 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
 
 
+def test_a_log_uniform_input():
+    config = {
+        "study": "history_match",
+        "simulator": {"function": lambda rate, b: np.log10(rate) + 0 * b, "vectorised": True},
+        "inputs": {"rate": {"between": [1e-5, 1], "scale": "log"}, "b": [0, 1]},
+        "outputs": {"y": {"observed": -4, "measurement_sd": 0.01}},
+        "match": {"sample": 20_000},
+        "waves": [{"runs": 20}] * 2,
+    }
+    result = hpcmfp.run(config, "out.zarr", workers=1)
+    assert result["waves"][-1]["volume"] == pytest.approx(0.06 / 5, rel=0.2)
+    assert result["remaining_ranges"]["rate"] == pytest.approx(10 ** np.array([-4.03, -3.97]), rel=0.01)
+    first = xarray.open_zarr("out.zarr", group="wave1/runs")["x"].values[:, 0]
+    assert np.histogram(np.log10(first), 5, (-5, 0))[0].tolist() == [4] * 5
+    assert load_region("out.zarr").contains([[1e-4, 0.5], [2e-4, 0.5]]).tolist() == [True, False]
+    succeed("report", "out.zarr")
+
+
 def test_a_table_with_gaps_repeats_and_a_missing_observation():
     x = np.vstack([design(), design()[:9], [[5.0, 5.0]]])
     write_table(x, ring=np.where(np.arange(len(x)) % 9, outputs(x)["ring"], np.nan))

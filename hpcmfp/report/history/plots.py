@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcmfp.bayes_linear.trend import to_unit
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.report.render.parts import PAGE_INCHES, literal
 from hpcmfp.studies.history import saved
 from hpcmfp.studies.history.sample import FixedSample
@@ -40,14 +40,14 @@ def diagnostics(figure: "Figure", found: saved.Kept, names: list[str]) -> None:
             axes.axvline(target.observed, color="C1", linewidth=0.8)
 
 
-def _cells(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    return np.minimum(to_unit(points, bounds) * _BINS, _BINS - 1).astype(int)
+def _cells(points: np.ndarray, box: Box) -> np.ndarray:
+    return np.minimum(box.to_unit(points) * _BINS, _BINS - 1).astype(int)
 
 
-def _most_constrained(points: np.ndarray, bounds: np.ndarray) -> list[int]:
+def _most_constrained(points: np.ndarray, box: Box) -> list[int]:
     """By how unevenly the region fills an input's range, or how closely the input follows another."""
-    counts = np.array([np.bincount(column, minlength=_BINS) for column in _cells(points, bounds).T])
-    tied = np.abs(np.atleast_2d(np.corrcoef(points.T)) - np.eye(len(bounds))).max(axis=1)
+    counts = np.array([np.bincount(column, minlength=_BINS) for column in _cells(points, box).T])
+    tied = np.abs(np.atleast_2d(np.corrcoef(box.to_unit(points).T)) - np.eye(len(box))).max(axis=1)
     return sorted(np.argsort(-counts.std(axis=1) / counts.mean() - tied)[:DRAWN_INPUTS])
 
 
@@ -56,14 +56,16 @@ def _mark(end: float, span: float) -> str:
     return f"{end if len(f'{end:.12g}') <= 6 else round(end, 2 - int(np.ceil(np.log10(span)))) + 0.0:.12g}"
 
 
-def _grid(figure: "Figure", names: list[str], ends: np.ndarray) -> "Axes":
+def _grid(figure: "Figure", names: list[str], box: Box) -> "Axes":
     """One axes for a triangle of panels, which is far quicker than one each. Panel (i, j) starts at (i, -j - 1)."""
+    names = [name + " (log)" * bool(log) for name, log in zip(names, box.log, strict=True)]
+    ends = box.bounds
     count, axes = len(names), figure.subplots()
     figure.set_figheight(min(1.2 + 1.5 * count, PAGE_INCHES - 0.4))
     size = 7 if count <= 5 else 5.5
     for axis, offsets in (axes.xaxis, np.arange(count)), (axes.yaxis, -1.0 - np.arange(count)):
         shown = range(axis is axes.yaxis, count)
-        marks = [_mark(end, np.ptp(ends[at])) for at in shown for end in ends[at]]
+        marks = [_mark(end, min(np.ptp(ends[at]), end if box.log[at] else np.inf)) for at in shown for end in ends[at]]
         axis.set_ticks([offsets[at] + _PANEL / 2 for at in shown], [literal(names[at]) for at in shown])
         axis.set_ticks([offsets[at] + side for at in shown for side in (0, _PANEL)], marks, minor=True)
         axis.set_tick_params(which="major", length=0, pad=14 if axis is axes.xaxis else 26, labelsize=size + 1)
@@ -94,11 +96,11 @@ def heat_maps(
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize, PowerNorm
 
-    shown = _most_constrained(last["region"], fixed.bounds)
-    every = _cells(fixed.points(np.ones(fixed.size, bool), _COUNTED_POINTS), fixed.bounds)[:, shown]
+    shown = _most_constrained(last["region"], fixed.box)
+    every = _cells(fixed.points(np.ones(fixed.size, bool), _COUNTED_POINTS), fixed.box)[:, shown]
     left = every[wave["kept"][: len(every)]]
     if not (counted := len(left) >= _FEWEST_COUNTED):
-        left = _cells(wave["region"], fixed.bounds)[:, shown]
+        left = _cells(wave["region"], fixed.box)[:, shown]
 
     def share_left(*inputs: int) -> np.ndarray:
         shape = (_BINS,) * len(inputs)
@@ -108,7 +110,7 @@ def heat_maps(
         share = kept / np.maximum(tried, 1) if counted else volume * kept * kept.size / len(left)
         return np.minimum(share, 1).reshape(shape)
 
-    axes = _grid(figure, [names[index] for index in shown], fixed.bounds[shown])
+    axes = _grid(figure, [names[index] for index in shown], Box(fixed.box.bounds[shown], fixed.box.log[shown]))
     maps = {pair: share_left(*pair) for pair in combinations(range(len(shown)), 2)}
     most = max((values.max() for values in maps.values()), default=1.0)
     faint = most < FAINT
@@ -127,10 +129,10 @@ def heat_maps(
         figure.colorbar(colours, bar, label="share that is not implausible" if faint else "implausible share")
 
 
-def close_up(figure: "Figure", points: np.ndarray, names: list[str], bounds: np.ndarray) -> None:
-    shown = _most_constrained(points, bounds)
-    ends = np.transpose([points.min(axis=0), points.max(axis=0)])[shown]
-    axes, unit = _grid(figure, [names[index] for index in shown], ends), to_unit(points[:, shown], ends) * _PANEL
+def close_up(figure: "Figure", points: np.ndarray, names: list[str], box: Box) -> None:
+    shown = _most_constrained(points, box)
+    ends = Box(np.transpose([points.min(axis=0), points.max(axis=0)])[shown], box.log[shown])
+    axes, unit = _grid(figure, [names[index] for index in shown], ends), ends.to_unit(points[:, shown]) * _PANEL
     for column, row in combinations(range(len(shown)), 2):
         x, y = column + unit[:1500, column], unit[:1500, row] - row - 1
         axes.plot(x, y, ".", color="C0", markersize=4 / len(shown) + 0.5, markeredgewidth=0, rasterized=True)

@@ -143,8 +143,9 @@ def _ranges_table(given: dict[str, list[float]], left: dict[str, list[float]]) -
 
 def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     identity = store.attributes["identity"]
-    names, bounds = identity["inputs"], np.array(identity["bounds"])
-    fixed, parts = FixedSample(bounds, identity["seed"], identity["sample"]), list[Table | Plot]()
+    names = identity["inputs"]
+    box = saved.stored_box(identity)
+    fixed, parts = FixedSample(box, identity["seed"], identity["sample"]), list[Table | Plot]()
     left = [(arrays, attributes["summary"]) for arrays, attributes in kept if attributes["summary"]["volume"]]
     for arrays, wave in left:
         caption = (
@@ -158,12 +159,12 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
         )
         parts.append(Plot(f"implausible-wave-{wave['wave']}", caption, draw))
     if left and left[-1][1]["volume"] < 0.02:
-        draw = partial(history_plots.close_up, points=left[-1][0]["region"], names=names, bounds=bounds)
+        draw = partial(history_plots.close_up, points=left[-1][0]["region"], names=names, box=box)
         parts.append(
             Plot("region", f"Points of the region after wave {left[-1][1]['wave']}, on axes of its own size.", draw)
         )
     if ranges := result.get("remaining_ranges"):
-        parts.append(_ranges_table(dict(zip(names, bounds.tolist(), strict=True)), ranges))
+        parts.append(_ranges_table(dict(zip(names, box.bounds.tolist(), strict=True)), ranges))
         for name, caption in ("region", "A uniform sample of the region."), ("next_design", "Where to run next."):
             values = store.read("", name)
             parts.append(Table(name.replace("_", "-"), caption, dict(zip(names, values.T, strict=True)), reach="csv"))

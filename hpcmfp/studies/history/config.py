@@ -2,12 +2,22 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_serializer,
+    model_validator,
+)
 
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
 from hpcmfp.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
 from hpcmfp.readers.tables.section import TableSettings
@@ -40,6 +50,32 @@ def _none_or_enough(count: int) -> int:
 Sd = Annotated[float | str, BeforeValidator(_check_sd)]
 Range = Annotated[tuple[float, float], WrapValidator(_check_range)]
 Names = Annotated[list[str], AsList, Field(min_length=1)]
+
+
+class Input(Section):
+    """Written as [lower, upper], or in full."""
+
+    between: Range
+    scale: Annotated[Literal["linear", "log"], AnyCase]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_range(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"between": value, "scale": "linear"}
+
+    @model_validator(mode="after")
+    def _check_positive(self) -> Self:
+        if self.scale == "log" and self.between[0] <= 0:
+            raise ValueError("a log scale needs a range above zero")
+        return self
+
+    @model_serializer
+    def _as_written(self) -> Any:
+        return self.between if self.scale == "linear" else dict(self)
+
+
+def box_of(inputs: Collection[Input]) -> Box:
+    return Box(np.array([one.between for one in inputs]), [one.scale == "log" for one in inputs])
 
 
 def absolute(sd: float | str | None, size: float) -> float:
@@ -117,5 +153,5 @@ class SimulatorSection(TableSettings):
 
 class OwnSimulatorConfig(HistorySections):
     simulator: SimulatorSection
-    inputs: dict[str, Range] = Field(min_length=1, max_length=MOST_INPUTS)
+    inputs: dict[str, Input] = Field(min_length=1, max_length=MOST_INPUTS)
     outputs: dict[str, MatchedOutput] = Field(min_length=1, max_length=MOST_OUTPUTS)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
 from hpcmfp.errors import InputError
-from hpcmfp.studies.history.config import OwnSimulatorConfig
+from hpcmfp.studies.history.config import OwnSimulatorConfig, box_of
 from hpcmfp.studies.history.simulator import without_diverged
 
 _FALSE_ALARM = 1e-3  # the chance that a check refuses a table of uniform draws
@@ -34,7 +34,9 @@ def _holes(unit: np.ndarray, names: list[str]) -> Iterator[str]:
 
 def read_finished(config: OwnSimulatorConfig) -> tuple[np.ndarray, np.ndarray]:
     """Emulators cannot be validated where no run lies, so the runs must spread over the box."""
-    path, (lower, upper) = config.simulator.path, np.transpose([*config.inputs.values()])
+    path = config.simulator.path
+    box = box_of(config.inputs.values())
+    lower, upper = box.bounds.T
     columns = config.simulator.read([*config.inputs, *config.outputs], gaps=list(config.outputs))
     x, y = (np.column_stack([columns[name] for name in names]) for names in (config.inputs, config.outputs))
     inside = (x >= lower) & (x <= upper)
@@ -44,7 +46,7 @@ def read_finished(config: OwnSimulatorConfig) -> tuple[np.ndarray, np.ndarray]:
             f"Fewer than {FEWEST_RUNS} of the {len(x)} runs in {path} have every input in its range, and fewest have "
             f"{name} so. Add runs, or correct inputs.{name}."
         )
-    if hole := next(_holes((x[whole] - lower) / (upper - lower), list(config.inputs)), None):
+    if hole := next(_holes(box.to_unit(x[whole]), list(config.inputs)), None):
         raise InputError(
             f"The runs in {path} do not cover the ranges in [inputs]: {hole}. The best input could be ruled out where "
             "nothing was run. Narrow the ranges to the runs, or add runs that vary all inputs over the whole of them."

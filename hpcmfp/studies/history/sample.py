@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.implausibility import Cut
 
 _BLOCK = 25_000
@@ -13,21 +14,20 @@ _BLOCK = 25_000
 
 @dataclass(frozen=True)
 class FixedSample:
-    bounds: np.ndarray
+    box: Box
     seed: int
     size: int
 
     def block(self, start: int) -> np.ndarray:
-        lower, upper = self.bounds.T
         rng = np.random.default_rng([self.seed, 0, start])
-        return rng.uniform(lower, upper, (min(_BLOCK, self.size - start), len(lower)))
+        return self.box.draw(min(_BLOCK, self.size - start), rng)
 
     def _split(self, kept: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         return ((start, kept[start : start + _BLOCK]) for start in range(0, self.size, _BLOCK))
 
     def points(self, kept: np.ndarray, most: int) -> np.ndarray:
         """The first of those that are kept."""
-        found = [np.empty((0, len(self.bounds)))]
+        found = [np.empty((0, len(self.box)))]
         for start, marks in self._split(kept):
             if marks.any() and sum(map(len, found)) < most:
                 found.append(self.block(start)[marks])

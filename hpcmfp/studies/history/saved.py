@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.store.store import Store, Variable
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Region
@@ -62,10 +63,15 @@ def finished_waves(store: Store) -> Iterator[Kept]:
         yield kept
 
 
+def stored_box(identity: dict[str, Any]) -> Box:
+    return Box(np.array(identity["bounds"]), np.isin(identity["inputs"], identity.get("log", [])))
+
+
 def load_region(store: Path | str) -> Region:
     """The region that a finished history match's waves leave, with their cuts, targets and emulators."""
     found = Store(store)
     if (identity := found.attributes["identity"])["study"] != "history_match":
         raise InputError(f"{store} holds no history match, so it has no region. Use `hpcmfp.load`.")
     found.result()  # refuses an unfinished store
-    return Region(np.array(identity["bounds"]), list(map(unpack_cut, finished_waves(found))))
+    box = stored_box(identity)
+    return Region(box.bounds, list(map(unpack_cut, finished_waves(found))), box.log)

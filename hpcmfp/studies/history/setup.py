@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
 from hpcmfp.bayes_linear.implausibility import usual_nth
 from hpcmfp.config import strict_json, validate
 from hpcmfp.errors import InputError, refuse_unknown
 from hpcmfp.studies.history.command import load_command
-from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave
+from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave, box_of
 from hpcmfp.studies.history.finished import read_finished
 from hpcmfp.studies.history.simulator import Simulator, load_function
 
@@ -39,6 +40,10 @@ class Setup:
         return np.array([*self.simulator.bounds, *[self.magnitude] * bool(self.magnitude)])
 
     @property
+    def box(self) -> Box:
+        return Box(self.bounds, [*self.simulator.box.log, *[False] * bool(self.magnitude)])
+
+    @property
     def middle_magnitude(self) -> list[float]:
         """The input that stands in for it at unperturbed runs; empty if no wave varies it."""
         return self.bounds[len(self.simulator.inputs) :].mean(axis=1).tolist()
@@ -62,11 +67,12 @@ def _own_simulator(config: OwnSimulatorConfig) -> Simulator:
     section = config.simulator
     if clash := next((name for name in config.inputs if name in (*_RESERVED, *config.outputs)), None):
         raise InputError(f"An input cannot be called {clash}: an output or a setting has that name. Rename it.")
-    box = list(config.inputs), np.array(list(config.inputs.values())), list(config.outputs)
+    ranges = box_of(config.inputs.values())
+    box = list(config.inputs), ranges.bounds, list(config.outputs)
     if section.path:
         x, y = read_finished(config)
         digest = hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()
-        return Simulator(*box, {"sha256": {"runs": digest}}, _USUAL_TABLE_RUNS, finished=(x, y))
+        return Simulator(*box, {"sha256": {"runs": digest}}, _USUAL_TABLE_RUNS, finished=(x, y), log=ranges.log)
     kind, load = ("command", load_command) if section.function is None else ("function", load_function)
     needed = ["perturbation"] * bool(section.perturbations) + ["magnitude"] * bool(_magnitude(config))
     run, digest = load(kind, config, needed)
@@ -82,6 +88,7 @@ def _own_simulator(config: OwnSimulatorConfig) -> Simulator:
         section.perturbations,
         holds_gil=kind == "function",
         chunk_size=section.chunk_size,
+        log=ranges.log,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from dask.base import tokenize
 
 from hpcmfp.batch.store.store import Variable
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
 from hpcmfp.studies.history.config import OwnSimulatorConfig
@@ -56,6 +57,11 @@ class Simulator:
     finished: tuple[np.ndarray, np.ndarray] | None = None  # the x and y of a table
     chunk_size: int | None = None
     illustrate: Callable[[np.ndarray], dict[str, Variable]] | None = None  # arrays for the report, from some inputs
+    log: Any = False  # the inputs that are log-uniform: a mark for each
+
+    @property
+    def box(self) -> Box:
+        return Box(self.bounds, self.log)
 
 
 @dataclass

@@ -27,6 +27,8 @@ class HistoryMatch:
             "bounds": setup.bounds.tolist(),
             "output_order": setup.simulator.outputs,
         }
+        if setup.box.log.any():
+            self.identity["log"] = np.array(setup.inputs)[setup.box.log].tolist()
 
     def check_store(self, store: Store) -> None:
         check_waves(self.setup, store)
@@ -63,7 +65,7 @@ class HistoryMatch:
             "forecast": forecast,
         }
         count, rng = len(waves.evidence[0].runs.x), np.random.default_rng([setup.seed, 0, 1])
-        further = region[space_filling(region, count, rng)] if len(region) else region
+        further = region[space_filling(setup.box.to_unit(region), count, rng)] if len(region) else region
         variables = {
             "input": Variable(("input",), np.array(setup.inputs), "the inputs' names"),
             "region": Variable(("point", "input"), region, "a uniform sample of the inputs that are not ruled out"),

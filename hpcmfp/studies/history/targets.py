@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.discrepancy import internal_discrepancy
 from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, Emulator
 from hpcmfp.bayes_linear.implausibility import Target
@@ -39,12 +40,13 @@ class Evidence:
     runs: Runs
     fast_runs: Runs | None
     experiments: Experiments | None
-    bounds: np.ndarray  # round the region, with the magnitude last
+    box: Box  # round the region, with the magnitude last
 
     def _fit(self, x: np.ndarray, y: np.ndarray, **options: object) -> Emulator | None:
         if len(np.unique(x[np.isfinite(y)], axis=0)) < FEWEST_RUNS:
             return None
-        return Emulator.fit(x, y, self.bounds[: x.shape[1]], transforms=self.wave.transforms, **options)  # type: ignore[arg-type]
+        box = self.box.first(x.shape[1])
+        return Emulator.fit(x, y, box.bounds, log=box.log, transforms=self.wave.transforms, **options)  # type: ignore[arg-type]
 
     def emulate(self, task: tuple[int, bool, list[bool] | None]) -> Emulator | None:
         """An output or its internal discrepancy's sd; None if there are too few runs."""

@@ -30,9 +30,8 @@ def design(setup: Setup, number: int, kind: str, region: np.ndarray | None) -> n
     wave, rng = setup.waves[number - 1], np.random.default_rng([setup.seed, number, KINDS.index(kind)])
     count, inputs = getattr(wave, kind), len(setup.simulator.inputs) + bool(kind == "experiments" and wave.magnitude)
     if region is None:
-        lower, upper = setup.bounds[:inputs].T
-        return lower + (upper - lower) * latin_hypercube(count, inputs, rng)
-    return region[space_filling(region[:, :inputs], count, rng), :inputs]
+        return setup.box.first(inputs).from_unit(latin_hypercube(count, inputs, rng))
+    return region[space_filling(setup.box.to_unit(region)[:, :inputs], count, rng), :inputs]
 
 
 def kinds_to_run(setup: Setup, wave: Wave) -> list[str]:
@@ -71,8 +70,11 @@ class Waves:
 
     def __init__(self, setup: Setup, engine: Engine) -> None:
         self.setup, self.engine, self.store = setup, engine, engine.store
-        self.fixed, self.kept = FixedSample(setup.bounds, setup.seed, setup.sample), np.ones(setup.sample, bool)
-        self.region, self.sample = Region(setup.bounds), Sample(self.fixed.points(self.kept, _MOST_POINTS), 1.0)
+        self.fixed, self.kept = FixedSample(setup.box, setup.seed, setup.sample), np.ones(setup.sample, bool)
+        self.region, self.sample = (
+            Region(setup.bounds, log=setup.box.log),
+            Sample(self.fixed.points(self.kept, _MOST_POINTS), 1.0),
+        )
         self.summaries: list[dict[str, Any]] = []
         self.evidence: list[Evidence] = []
         self._earlier: dict[str, list[Runs]] = {"runs": [], "fast_runs": []}
@@ -106,7 +108,13 @@ class Waves:
             middle = np.tile(self.setup.middle_magnitude, (len(x), 1))
             inside = np.flatnonzero(self.region.contains(np.hstack([x, middle])))
             if len(inside) > room:
-                inside = inside[space_filling(x[inside], room, np.random.default_rng([self.setup.seed, number, 3]))]
+                inside = inside[
+                    space_filling(
+                        self.setup.simulator.box.to_unit(x[inside]),
+                        room,
+                        np.random.default_rng([self.setup.seed, number, 3]),
+                    )
+                ]
             found.append(Runs(x[inside], y[inside]))
         earlier += [new] if new else []
         return Runs(np.vstack([runs.x for runs in found]), np.vstack([runs.y for runs in found])) if found else None
@@ -118,9 +126,7 @@ class Waves:
             experiments = Experiments.of(perturbed, count, wave.internal == "emulated")
         runs, fast_runs = (self._topped_up(kind, new.get(kind), number) for kind in ("runs", "fast_runs"))
         assert runs
-        lower, upper = self.sample.points.min(axis=0), self.sample.points.max(axis=0)
-        ends = np.transpose([lower - (upper - lower) / 50, upper + (upper - lower) / 50])
-        return Evidence(wave, runs, fast_runs, experiments, np.clip(ends, *self.setup.bounds.T[:, :, None]))
+        return Evidence(wave, runs, fast_runs, experiments, self.setup.box.around(self.sample.points))
 
     def _cut(self, number: int, evidence: Evidence) -> Cut:
         setup, wave, points = self.setup, evidence.wave, self.sample.points[:SUMMARY_POINTS]
@@ -141,7 +147,7 @@ class Waves:
     def _finish(self, number: int, new: dict[str, Runs], evidence: Evidence) -> None:
         cut = self._cut(number, evidence)
         kept = self.fixed.screen(self.engine, f"wave {number} screening", cut, self.kept)
-        sample = self._narrow(number, Region(self.setup.bounds, [*self.region.cuts, cut]), kept)
+        sample = self._narrow(number, Region(self.setup.bounds, [*self.region.cuts, cut], self.region.log), kept)
         account = summary.of_wave(
             self.setup, number, new, evidence, cut, self.sample.points[:SUMMARY_POINTS], sample, kept
         )
@@ -163,7 +169,7 @@ class Waves:
             found = self.store.kept(f"wave{number}/cut")  # so a resumed study goes on from the very same numbers
         assert found
         arrays, account = found[0], found[1]["summary"]
-        self.region = Region(self.setup.bounds, [*self.region.cuts, saved.unpack_cut(found)])
+        self.region = Region(self.setup.bounds, [*self.region.cuts, saved.unpack_cut(found)], self.region.log)
         self.kept, self.sample = arrays["kept"], Sample(arrays["region"], account["volume"])
         self.summaries.append(account)
         self.evidence.append(evidence)

@@ -13,19 +13,20 @@ from typing import Any, NamedTuple, cast
 
 import dask.config
 from distributed import Client, Worker, WorkerPlugin
-from tornado.web import HTTPError, RequestHandler
 
+from hpcmfp.batch import dashboard
 from hpcmfp.batch.journal import Journal
 from hpcmfp.errors import RunError
 
 LOOPBACK = "127.0.0.1"
 # Each death of a worker comes back to the engine, which knows better whether a task was to blame.
-SCHEDULER_OPTIONS = {"dashboard_address": f"{LOOPBACK}:8787", "allowed_failures": 0}
+SCHEDULER_OPTIONS = {"dashboard_address": f"{LOOPBACK}:8787", "dashboard": False, "allowed_failures": 0}
 # By default Dask samples every thread's stack 100 times a second, holding the GIL, and wakes its loop 50 times.
-QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
-
-# Pages that only show. Dask's API and proxy are left out, whatever the user's own settings.
-_PAGES = "scheduler.info", "scheduler.json", "health", "statics"
+QUIET: dict[str, Any] = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.http.routes": [],  # its metrics would be open to every user of the node
+}
 
 
 class Member(NamedTuple):
@@ -33,13 +34,6 @@ class Member(NamedTuple):
     address: str
     busy: bool
     cpu_seconds: float
-
-
-class _Withheld(RequestHandler):
-    """Merely opening Dask's hardware page runs benchmarks on every worker."""
-
-    def prepare(self) -> None:
-        raise HTTPError(404)
 
 
 class _Manners(WorkerPlugin):
@@ -58,6 +52,7 @@ class Pool:
     """Workers behind a client. As it stands this suits a user's own, which is theirs to look after."""
 
     in_process, threads = False, 1
+    dashboard_token: str | None = None
     latency = 60.0  # the seconds that a worker's file may take to show here, as on NFS
 
     def __init__(self, client: Client) -> None:
@@ -82,6 +77,8 @@ class OwnPool(Pool):
         self.journal, self.record, self._held_cores = journal, journal.record, held_cores
         self.cluster = cast(Any, client.cluster)
         self.record.dashboard_port = self.cluster.scheduler.http_server.port
+        self.dashboard_token = dashboard.serve(self.cluster.scheduler)
+        journal.keep_token(self.dashboard_token)
         self.members: list[Member] = []
         self._cpu_seconds: dict[str, float] = {}
         self._counted_at = time.monotonic()
@@ -112,13 +109,12 @@ def connect(start: Callable[[], Any]) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="hpcmfp-", ignore_cleanup_errors=True) as scratch:
         settings = {
             "temporary-directory": scratch,  # it joins the import path, so it must be private
-            "distributed.scheduler.http.routes": [f"distributed.http.{page}" for page in _PAGES],
+            "distributed.scheduler.http.routes": [],  # `dashboard` adds those that only show
         }
         with dask.config.set(settings | QUIET):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is shown
                 cluster = start()
             with cluster, Client(cluster, set_as_default=False) as client:
-                cluster.scheduler.http_application.add_handlers(".*", [("/hardware.*", _Withheld)])
                 client.register_plugin(_Manners())
                 yield client

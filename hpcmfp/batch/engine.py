@@ -15,13 +15,15 @@ from threadpoolctl import threadpool_limits
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.pace import Pace
-from hpcmfp.batch.progress import dashboard_notice, progress_bar, say
+from hpcmfp.batch.progress import dashboard_notice, others_may_read_stderr, progress_bar, say
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.batch.tasks import Tasks
+from hpcmfp.batch.timing import DriverClock
 from hpcmfp.errors import RunError
 
 _PASSES = 3  # over chunks that turn out damaged
+_LOOK_AGAIN_SECONDS = 0.5  # for chunks that a shared file system does not show yet
 
 
 @dataclass
@@ -55,7 +57,9 @@ class Engine:
         journal: Journal,
         start_pool: Callable[[], AbstractContextManager[Pool]],
         cores: int | None = None,
+        clock: DriverClock | None = None,
     ) -> None:
+        self._clock = clock or DriverClock()
         self.store, self._journal, self._start_pool, self._cores = store, journal, start_pool, cores
         self._pool: Pool | None = None
         self._stack = ExitStack()
@@ -67,17 +71,26 @@ class Engine:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._stack.__exit__(*error)
+        try:
+            self._stack.__exit__(*error)
+        finally:
+            self._journal.record.driver_seconds = self._clock.seconds()
 
     @property
     def pool(self) -> Pool:
         if self._pool is None:
             self._pool = self._stack.enter_context(self._start_pool())
-            record = self._journal.record
-            if record.dashboard_port:
-                remote = bool(record.logs or record.job or "SSH_CONNECTION" in os.environ)
-                say(dashboard_notice(record.dashboard_port, record.host if remote else None, record.login))
+            if self._pool.dashboard_token:
+                say(self._dashboard_notice(self._pool.dashboard_token))
         return self._pool
+
+    def _dashboard_notice(self, token: str) -> str:
+        record = self._journal.record
+        if others_may_read_stderr():
+            return "Dashboard: `hpcmfp status` shows its address, which is kept out of logs that others can read."
+        assert record.dashboard_port
+        remote = bool(record.logs or record.job or "SSH_CONNECTION" in os.environ)
+        return dashboard_notice(record.dashboard_port, token, record.host if remote else None, record.login)
 
     def fill(self, label: str, rounds: Sequence[Round]) -> None:
         """Compute the chunks of these rounds that the store lacks."""
@@ -103,7 +116,7 @@ class Engine:
             missing = [(index, rows) for index, rows, done in chunks if not done]
             if not missing or time.monotonic() >= deadline:
                 return missing, len(chunks) - len(missing)
-            time.sleep(2)
+            time.sleep(_LOOK_AGAIN_SECONDS)
 
     def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """[function(item) for item in items], as tasks that the dashboard shows under `label`."""
@@ -127,7 +140,8 @@ class Engine:
         results: list[Any] = [None] * len(items)
         record.stage, record.seconds_left = label, None
         pace, total = Pace(len(items), checkpoints), done + len(items)
-        with progress_bar(label, done, total) as show, tasks.sent(function):
+        record.driver_seconds = self._clock.seconds()
+        with self._clock.stage(), progress_bar(label, done, total) as show, tasks.sent(function):
             for finished in tasks.results(fetch=not checkpoints):  # chunks are in the store
                 for number, result in finished.items():
                     results[number] = result
@@ -140,5 +154,5 @@ class Engine:
     def verify(self) -> None:
         """Before a result is recorded: the store is still ours, and no chunk was lost while it was being read."""
         self._journal.check()
-        if not all(done for group in self._filled for _, done in self.store.chunks(group)):
+        if not all(done for group in set(self._filled) for _, done in self.store.chunks(group)):
             raise RunError(f"A chunk of {self.store.path} was damaged during the run, so no result was recorded.")

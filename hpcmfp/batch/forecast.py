@@ -4,9 +4,10 @@ import math
 import os
 import sys
 import time
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,18 @@ import psutil
 
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Round
+from hpcmfp.batch.timing import computing_seconds
 
 _SAMPLE_SECONDS = 0.3
 _COMPILING_SECONDS = 120  # a first call that is shorter may have been mostly compilation
 _TASK_OVERHEAD_SECONDS = 0.005
+_NEARLY_SHORTEST = 1.1  # more cores are said to help until the run is within this factor of its critical path
 _COPIES_OF_A_CHUNK = 4  # in a worker, as it is computed, padded and compressed
 
 
 @dataclass(frozen=True)
 class Bound(Round):
-    """A round that may not be needed, whose rows cost `factor` times what `compute` takes for them."""
+    """A stage that may not be needed, whose rows cost `factor` times what `compute` takes for them."""
 
     factor: float = 1.0
 
@@ -46,11 +49,9 @@ def _cpu_seconds() -> float:
 
 def _row_seconds(work: Round) -> float:
     def timed(rows: int) -> float:
-        """CPU time, as a login node is busy; unless the simulator mostly waits."""
         wall, cpu = time.perf_counter(), _cpu_seconds()
         work.compute(range(rows), _Unsaved())
-        wall, cpu = time.perf_counter() - wall, _cpu_seconds() - cpu
-        return cpu if cpu > 0.05 * wall else wall
+        return computing_seconds(_cpu_seconds() - cpu, time.perf_counter() - wall)
 
     rows = min(work.grain or 1, work.chunk_rows)
     if (seconds := timed(rows)) < _COMPILING_SECONDS:
@@ -77,7 +78,7 @@ def _describe(work: Round, row_seconds: float) -> dict[str, Any]:
         "at_most": isinstance(work, Bound),
         "rows": work.rows,
         "tasks": tasks,
-        "task_seconds": work.chunk_rows * row_seconds + _TASK_OVERHEAD_SECONDS,
+        "task_seconds": min(work.chunk_rows, work.rows) * row_seconds + _TASK_OVERHEAD_SECONDS,
         "core_hours": (work.rows * row_seconds + tasks * _TASK_OVERHEAD_SECONDS) / 3600,
         "chunk_bytes": work.chunk_rows * row_bytes,
         "store_bytes": work.rows * row_bytes,
@@ -85,16 +86,40 @@ def _describe(work: Round, row_seconds: float) -> dict[str, Any]:
     }
 
 
+def _stages(rounds: Sequence[Round], parts: list[dict[str, Any]]) -> list[tuple[float, float]]:
+    """The seconds of work, and of the longest task, in each of the stages that follow one another.
+
+    A Bound is a stage. Other rounds run side by side if their groups have one parent, as those of a wave do.
+    """
+    stages: dict[object, list[dict[str, Any]]] = {}
+    for number, (work, part) in enumerate(zip(rounds, parts, strict=True)):
+        stages.setdefault(number if isinstance(work, Bound) else PurePosixPath(work.group).parent, []).append(part)
+    return [
+        (3600 * sum(part["core_hours"] for part in stage), max(part["task_seconds"] for part in stage))
+        for stage in stages.values()
+    ]
+
+
 def forecast(rounds: Sequence[Round], cores: int, threads: int) -> dict[str, Any]:
     """For `cores` in all, and `threads` of them in each worker process."""
     seconds = {id(work.compute): _row_seconds(work) for work in {id(work.compute): work for work in rounds}.values()}
     parts = [_describe(work, seconds[id(work.compute)]) for work in rounds]
     totals = {key: sum(part[key] for part in parts) for key in ("tasks", "core_hours", "store_bytes", "files")}
-    longest, largest = (max((part[key] for part in parts), default=0) for key in ("task_seconds", "chunk_bytes"))
+    largest = max((part["chunk_bytes"] for part in parts), default=0)
+    stages = _stages(rounds, parts)
+
+    def wall_seconds(cores: float) -> float:
+        return sum(max(work / cores, longest) for work, longest in stages)
+
+    shortest = wall_seconds(math.inf)
+    counts = range(1, totals["tasks"] + 1)
+    useful = 1 + bisect_left(counts, True, key=lambda count: wall_seconds(count) <= _NEARLY_SHORTEST * shortest)
     return totals | {
         "at_most": any(part["at_most"] for part in parts),
         "cores": cores,
-        "hours": max(totals["core_hours"] / cores, longest / 3600),
+        "hours": wall_seconds(cores) / 3600,
+        "critical_path_seconds": shortest,
+        "useful_cores": useful,
         "process_bytes": _peak_bytes() + threads * _COPIES_OF_A_CHUNK * largest,
         "rounds": parts,
     }

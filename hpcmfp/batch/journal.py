@@ -51,6 +51,9 @@ class Record:
     seconds: float = 0.0
     core_seconds: float = 0.0  # allocated
     cpu_seconds: float = 0.0  # used by workers
+    task_seconds: float = 0.0  # that tasks computed for, in all
+    longest_task_seconds: float = 0.0  # of each stage, summed over the stages
+    driver_seconds: float = 0.0  # of the driver's own CPU time
     advanced: bool = False  # whether a task finished or saved its state
     time_limit: float | None = None  # the seconds that the driver's job had left at the start
     failures: list[dict[str, Any]] = field(default_factory=list)
@@ -98,6 +101,13 @@ class Entry:
             except psutil.AccessDenied:
                 pass
         return None if time.time() - self.beat < LEASE_SECONDS else False
+
+    def token(self) -> str | None:
+        """The secret part of the dashboard's address; None for all but the run's owner."""
+        try:
+            return self.file.with_suffix(".token").read_text()
+        except OSError:
+            return None
 
     def ask_to_stop(self) -> None:
         self.file.with_suffix(".cancel").touch()
@@ -150,6 +160,12 @@ class Journal:
             self.file.touch()
             draft.write_text(self._text())
             draft.replace(self.file)
+
+    def keep_token(self, token: str) -> None:
+        with suppress(OSError):  # on a full disk, `status` goes without the dashboard
+            file = self.file.with_suffix(".token")
+            file.touch(0o600, exist_ok=False)
+            file.write_text(token)
 
     def note_failure(self, what: str, log: str = "") -> None:
         self.record.failures = [*self.record.failures, {"what": what, "log_tail": log}][-_FAILURES_KEPT:]
@@ -205,3 +221,5 @@ def claim(store: Path, patience: float = 0, submitted: bool = False) -> Iterator
         over.set()
         journal.save()
         _OWNED.discard(journal.file)
+        with suppress(OSError):
+            journal.file.with_suffix(".token").unlink()

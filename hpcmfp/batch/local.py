@@ -90,7 +90,6 @@ def local_pool(workers: int | None, holds_gil: bool, journal: Journal, process_t
             security=True,
             dashboard_address=SCHEDULER_OPTIONS["dashboard_address"],
             scheduler_kwargs=SCHEDULER_OPTIONS,
-            worker_dashboard_address=f"{LOOPBACK}:0",
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )

@@ -1,6 +1,8 @@
 """Show progress on stderr: a bar on a terminal, and a line now and then in a log."""
 
 import getpass
+import os
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,9 +18,18 @@ def say(message: str) -> None:
     Console(stderr=True).print(message, markup=False, highlight=False, soft_wrap=True)
 
 
-def dashboard_notice(port: int, host: str | None, login: str | None) -> str:
+def others_may_read_stderr() -> bool:
+    """Whether what is said goes to a job's log, or to a file that is not private."""
+    console = Console(stderr=True)
+    if console.is_jupyter or os.isatty(2):
+        return False
+    mode = os.fstat(2).st_mode
+    return "SLURM_JOB_ID" in os.environ or (stat.S_ISREG(mode) and bool(mode & (stat.S_IRGRP | stat.S_IROTH)))
+
+
+def dashboard_notice(port: int, token: str, host: str | None, login: str | None) -> str:
     """With the tunnel to `host`, if one is given, through `login` if that is another machine."""
-    notice = f"Dashboard: http://127.0.0.1:{port}/status"
+    notice = f"Dashboard: http://127.0.0.1:{port}/{token}/status"
     if host is None:
         return notice
     user = getpass.getuser()
@@ -31,14 +42,14 @@ def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[int, f
     """Yields the function to call with the chunks done and the seconds left."""
     console = Console(stderr=True)
     columns = (
-        TextColumn(label),
+        TextColumn("{task.fields[label]}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         TextColumn("{task.description}"),
     )
     with Progress(*columns, console=console, refresh_per_second=2) as bar:
-        task, logged_at = bar.add_task("", completed=done, total=total), time.monotonic()
+        task, logged_at = bar.add_task("", completed=done, total=total, label=label), time.monotonic()
 
         def show(done: int, seconds_left: float | None) -> None:
             nonlocal logged_at

@@ -49,6 +49,28 @@ def _failed_starts(records: list[Record], live: list[slurm.Job]) -> list[dict[st
     ][-1:]
 
 
+def _dashboard(run: Entry) -> str | None:
+    record, here = run.record, socket.gethostname()
+    if not (record.dashboard_port and (token := run.token())):
+        return None
+    remote = record.logs or record.host != here
+    return dashboard_notice(record.dashboard_port, token, record.host if remote else None, here)
+
+
+def _costs(records: list[Record], complete: bool) -> dict[str, float | None]:
+    held = sum(record.core_seconds for record in records)
+    used = sum(record.cpu_seconds for record in records)
+    driver = sum(record.driver_seconds for record in records)  # zero in a store of version 0.1, which timed no tasks
+    tasks = sum(record.task_seconds for record in records)
+    longest = sum(record.longest_task_seconds for record in records)
+    return {
+        "core_hours": held / 3600,
+        "efficiency": min(used / held, 1.0) if held else None,
+        "cpu_seconds": driver + tasks if driver else None,
+        "critical_path_seconds": driver + longest if driver and complete else None,
+    }
+
+
 def status(store: Store) -> dict[str, Any]:
     runs, progress = journal.history(store.path), store.progress()
     records, failures = this_submission(runs), []
@@ -69,20 +91,17 @@ def status(store: Store) -> dict[str, Any]:
     else:
         failures += (starts := _failed_starts(records, live))
         state = "failed" if starts else "stopped"
-    held, used = (sum(getattr(run.record, key) for run in runs) for key in ("core_seconds", "cpu_seconds"))
-    here, port = socket.gethostname(), last.dashboard_port if running else None
     return progress | {
         "state": state,
         "host": last.host if running else None,
         "stage": last.stage if running else None,
         "seconds_left": last.seconds_left if running else None,
         "workers": last.workers if running else 0,
-        "dashboard": port and dashboard_notice(port, last.host if last.logs or last.host != here else None, here),
+        "dashboard": _dashboard(runs[-1]) if running else None,
         "jobs": [job._asdict() | {"hopeless": job.hopeless} for job in live],
         "failures": failures[-_FAILURES_SHOWN:],
         "error": last.error if state == "failed" else None,
-        "core_hours": held / 3600,
-        "efficiency": min(used / held, 1.0) if held else None,
+        **_costs([run.record for run in runs], progress["complete"]),
     }
 
 

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.store.checkpoint import Stopped
+from hpcmfp.batch.timing import computing_seconds
 from hpcmfp.errors import InputError, RunError
 
 _MOST_ERRORS, _MOST_CRASHES = 3, 5  # of one task
@@ -52,7 +53,13 @@ class _Payload(WorkerPlugin):
 
 
 def _call(item: Any, payload: str) -> Any:
-    return (_SHARED.get(payload) or get_worker().plugins[payload].function())(item)  # type: ignore[attr-defined]
+    worker = get_worker()
+    wall, cpu = time.perf_counter(), time.thread_time()
+    function = _SHARED.get(payload) or worker.plugins[payload].function()  # type: ignore[attr-defined]
+    result = function(item)
+    # An event travels with the news that the task is done. Fetching a result would take a round trip of its own.
+    worker.log_event(payload, computing_seconds(time.thread_time() - cpu, time.perf_counter() - wall))
+    return result
 
 
 class Tasks:
@@ -67,6 +74,7 @@ class Tasks:
         self._running: dict[int, Future] = {}
         self._shown: list[Future] = []
         self._finished: SimpleQueue[Future] = SimpleQueue()
+        self._longest_seconds = 0.0
         self._errors: Counter[int] = Counter()
         self._deaths: dict[tuple[int, object], list[tuple[str, str]]] = defaultdict(list)
 
@@ -77,15 +85,24 @@ class Tasks:
             _SHARED[self._id] = function
         else:
             self._register(_Payload(function))
+        client.subscribe_topic(self._id, self._note_seconds)
         try:
             yield
         finally:
             _SHARED.pop(self._id, None)
             if client.status == "running":
+                client.unsubscribe_topic(self._id)
                 client.cancel([*self._running.values(), *self._shown])
                 if not self._pool.in_process:
                     with suppress(Exception):  # a worker may die just now
                         client.unregister_worker_plugin(self._id)
+
+    def _note_seconds(self, event: tuple[float, float]) -> None:
+        _, seconds = event
+        record = self._journal.record
+        record.task_seconds += seconds
+        record.longest_task_seconds += max(seconds - self._longest_seconds, 0.0)
+        self._longest_seconds = max(self._longest_seconds, seconds)
 
     def _register(self, payload: _Payload) -> None:
         for _ in range(_MOST_CRASHES):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hpcmfp.batch.timing import DriverClock
 from hpcmfp.cli import run_texts
 
 
@@ -17,12 +18,15 @@ def _print_json(value: Any) -> None:
 
 
 def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> None:
+    clock = DriverClock()  # before the imports, which are part of a run's time
     from hpcmfp.batch.store.store import Store
     from hpcmfp.report import contents
     from hpcmfp.report.render import terminal
     from hpcmfp.studies import runner
 
-    result = runner.run(config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings)
+    result = runner.run(
+        config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings, clock=clock
+    )
     terminal.print_sections([contents.summary(Store(out), result)])
     print(f"More: hpcmfp report {shlex.quote(str(out))}", file=sys.stderr)
 

@@ -28,6 +28,8 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     yield f"  tasks       {bound}{plan['tasks']:,}"
     yield f"  core hours  {bound}{_hours(plan['core_hours'])}, from a sample timed on this machine"
     yield f"  wall time   {bound}{_duration(3600 * plan['hours'])} on {plan['cores']:,} cores, once they start"
+    shortest = _duration(plan["critical_path_seconds"])
+    yield f"  cores       up to {plan['useful_cores']:,} will help; with unlimited cores it takes {bound}{shortest}"
     yield f"  memory      {_size(plan['memory_bytes'])} for {'each job' if plan['scripts'] else 'the workers'}"
     yield f"  store       {bound}{_size(plan['store_bytes'])} before compression, in {plan['files']:,} files"
     yield "These count the model's runs, but not what is made of them, such as emulators and the result."
@@ -60,6 +62,8 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield status["dashboard"]
     if status["efficiency"] is not None:
         yield f"Core hours: {_hours(status['core_hours'])}, at {status['efficiency']:.0%} CPU efficiency"
+    if shortest := status["critical_path_seconds"]:
+        yield f"CPU time: {_duration(status['cpu_seconds'])}. With unlimited cores the run takes {_duration(shortest)}."
     failures = status["failures"] if not status["error"] else []
     for failure in failures:
         yield (

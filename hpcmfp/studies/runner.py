@@ -15,6 +15,7 @@ from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.store.store import Store
+from hpcmfp.batch.timing import DriverClock
 from hpcmfp.config import Config, load
 from hpcmfp.errors import InputError
 from hpcmfp.studies.study import Growing, Study
@@ -76,19 +77,20 @@ def compute(
     store: Store,
     ours: journal.Journal,
     start_pool: Callable[[], AbstractContextManager[Pool]],
+    clock: DriverClock,
     cores: int | None = None,
 ) -> None:
     store.clear_drafts()
-    with Engine(store, ours, start_pool, cores) as engine:
+    with Engine(store, ours, start_pool, cores, clock) as engine:
         found = study.compute(engine)
         engine.verify()
         store.finish(*found, study.config)
 
 
-def compute_on_slurm(study: Study, store: Store, ours: journal.Journal, profile: "Profile") -> None:
+def compute_on_slurm(study: Study, store: Store, ours: journal.Journal, profile: "Profile", clock: DriverClock) -> None:
     from hpcmfp.batch.slurm.remote import slurm_pool
 
-    compute(study, store, ours, partial(slurm_pool, profile, ours), profile.jobs * profile.cores)
+    compute(study, store, ours, partial(slurm_pool, profile, ours), clock, profile.jobs * profile.cores)
 
 
 def run(
@@ -99,12 +101,14 @@ def run(
     cluster: Config | None = None,
     client: Client | None = None,
     settings: Sequence[str] = (),
+    clock: DriverClock | None = None,
 ) -> dict[str, Any]:
     """Compute whatever the store `out` lacks, and return what `hpcmfp report --json` prints.
 
     `config` and `cluster` (a profile) are TOML files, or mappings of the same shape. `settings` are as for --set.
     `client` is a Dask client of your own, which is left open. Its workers need hpcmfp, and access to `out`.
     """
+    clock = clock or DriverClock()
     check_place(workers, cluster, client)
     if client is not None and not (isinstance(client, Client) and client.status == "running"):
         raise InputError("`client` must be a running dask.distributed.Client. For a cluster, give Client(cluster).")
@@ -120,9 +124,9 @@ def run(
     refuse_if_queued(store)
     with journal.claim(store.path) as ours:
         if profile:
-            compute_on_slurm(study, store, ours, profile)
+            compute_on_slurm(study, store, ours, profile, clock)
         elif client is not None:
-            compute(study, store, ours, lambda: nullcontext(Pool(client)))
+            compute(study, store, ours, lambda: nullcontext(Pool(client)), clock)
         else:
-            compute(study, store, ours, partial(local_pool, workers, study.holds_gil, ours))
+            compute(study, store, ours, partial(local_pool, workers, study.holds_gil, ours), clock)
         return store.attributes["result"]

@@ -17,7 +17,10 @@ class Study(Protocol):
         """Whether a result made under that config, of the same identity, is this study's result too."""
 
     def outline(self) -> list[Round]:
-        """Rounds of the size and cost that the study expects. Their chunks can be timed without a store."""
+        """Rounds of the size and cost that the study expects. Their chunks can be timed without a store.
+
+        Each `forecast.Bound` is a stage of its own. Other rounds share a stage if their groups have the same parent.
+        """
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         """Fill the store, and return the result as strict JSON and as arrays."""

@@ -17,6 +17,7 @@ from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.profile import Profile
 from hpcmfp.batch.slurm.remote import own_folder
 from hpcmfp.batch.store.store import Store
+from hpcmfp.batch.timing import DriverClock
 from hpcmfp.config import load
 from hpcmfp.errors import InputError, RunError
 from hpcmfp.studies import runner
@@ -105,6 +106,7 @@ def _refuse_if_fruitless(earlier: list[journal.Record]) -> None:
 
 
 def _drive(store: Store, ours: journal.Journal) -> None:
+    clock = DriverClock()
     saved = tomllib.loads(_snapshot(store.path).read_text(encoding="utf-8"))
     os.chdir(saved["folder"])
     record, profile = ours.record, Profile(saved["profile"], store.path)
@@ -117,7 +119,7 @@ def _drive(store: Store, ours: journal.Journal) -> None:
     study = runner.make_study(saved["study"])
     runner.existing_store(study, store.path)  # the data may have changed since
     if not runner.is_answered(study, store):
-        runner.compute_on_slurm(study, store, ours, Profile(saved["profile"], store.path, study.holds_gil))
+        runner.compute_on_slurm(study, store, ours, Profile(saved["profile"], store.path, study.holds_gil), clock)
 
 
 def drive(out: Path) -> None:

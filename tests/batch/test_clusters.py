@@ -1,12 +1,14 @@
 import re
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import dask.config
+import numpy as np
 import psutil
 import pytest
 import threadpoolctl
@@ -16,7 +18,7 @@ import hpcmfp
 from hpcmfp.batch import journal
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
-from hpcmfp.batch.store.store import Store
+from hpcmfp.batch.store.store import Output, Round, Store
 from tests.batch.gated import (
     CHUNKS,
     RUN,
@@ -49,11 +51,26 @@ def test_a_local_cluster_is_private(holds_gil):
         wait_until(lambda: sum(client.nthreads().values()) == 2)
         assert listening_addresses([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
         site = f"http://127.0.0.1:{client.cluster.scheduler.http_server.port}"
-        with DIRECT.open(f"{site}/status") as page:
-            assert b"bokeh" in page.read()
-        for acting in "api/v1", "api/v1/get_workers", "jupyter/", "hardware", "proxy/1/127.0.0.1/":
+        token = engine.pool.dashboard_token
+        for shown, word in ("status", b"bokeh"), ("info/main/logs.html", b"Logs"):
+            with DIRECT.open(f"{site}/{token}/{shown}") as page:
+                assert word in page.read()
+        acting = "api/v1", "api/v1/get_workers", "jupyter/", "hardware", "proxy/1/127.0.0.1/", "sitemap.json"
+        without_token = (
+            "",
+            "status",
+            "sitemap.json",
+            "info/main/logs.html",
+            "json/identity.json",
+            f"{token[:-1]}/status",
+        )
+        pages = [f"{site}/{page}" for page in (*without_token, *(f"{token}/{page}" for page in acting))]
+        for port in client.run(lambda dask_worker: dask_worker.http_server.port).values():
+            pages += [f"http://127.0.0.1:{port}/{page}" for page in ("status", "metrics")]
+        for page in pages:
             with pytest.raises(urllib.error.HTTPError, match="404"):
-                DIRECT.open(f"{site}/{acting}")
+                DIRECT.open(page)
+        assert (engine.store.path / "runs/1.token").stat().st_mode & 0o777 == 0o600
         assert_refuse_strangers([client.scheduler.address, *client.nthreads()])
         for scratch in client.run(lambda dask_worker: dask_worker.local_directory).values():  # on the import path
             assert Path(scratch).parents[1].stat().st_mode & 0o777 == 0o700
@@ -61,20 +78,22 @@ def test_a_local_cluster_is_private(holds_gil):
         assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 
 
-def test_the_dashboard_shows_the_studys_tasks(browser, monkeypatch):
+def test_the_dashboard_shows_the_studys_tasks(browser):
     write_gated_study()
-    monkeypatch.setenv("SSH_CONNECTION", "any")
     with driver(*RUN, "--workers", "1") as run:
         held_workers()
-        address = re.search(r"http://127.0.0.1:(\d+)/status", log := Path("driver.log").read_text())
-        assert f"ssh -N -L {address[1]}:127.0.0.1:{address[1]} " in log
+        address = re.search(
+            r"http://127.0.0.1:(\d+)/(\w{32})/status", notice := wait_until(lambda: look()["dashboard"])
+        )
+        for readable in "driver.log", "store/runs/1.json":
+            assert address[2] not in Path(readable).read_text()
+        assert "`hpcmfp status` shows its address" in Path("driver.log").read_text() and "ssh" not in notice
         page = browser.new_page()
         page.goto(address[0], timeout=120_000)
         page.locator("canvas").first.wait_for(timeout=120_000)
         bars = """() => [...Bokeh.documents[0]._all_models.values()].map(model => model.data)
             .filter(data => data?.["show-name"]?.length).map(data => [data.name[0], data.done[0]])"""
         assert wait_until(lambda: page.evaluate(bars)) == [["forced probabilities (markov)", f"3 / {CHUNKS}"]]
-        assert address[0] in wait_until(lambda: look()["dashboard"])
         release()
         assert run.wait(120) == 0
 
@@ -108,7 +127,8 @@ def test_a_users_own_client_is_used_and_left_open(processes, monkeypatch):
         hpcmfp.run("study.toml", "other", client=client)
 
 
-def test_a_local_run_opens_no_socket_beyond_loopback():
+def test_a_local_run_opens_no_socket_beyond_loopback(monkeypatch):
+    monkeypatch.setenv("SSH_CONNECTION", "any")
     write_study()
     program = """
 import os, sys
@@ -124,4 +144,30 @@ sys.exit(main(["run", "study.toml", "--out", "store"]))
 """
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout
-    assert "Dashboard: http://127.0.0.1:" in finished.stderr
+    assert re.search(r"Dashboard: http://127.0.0.1:(\d+)/\w{32}/status\n.*ssh -N -L \1:127.0.0.1:\1 ", finished.stderr)
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+def test_the_critical_path_is_each_stages_longest_task_and_the_drivers_own_time():
+    """The two threads share the GIL, so each task takes much longer than it computes for."""
+
+    def compute(rows, checkpoint):
+        spin(0.1 * (rows.start + 1))
+        return {"y": np.zeros(1)}
+
+    with local_engine(holds_gil=False) as engine:
+        engine.fill("first", [Round("first", 3, 1, {"y": Output(("row",), (), "")}, compute)])
+        spin(0.2)
+        engine.map("second", spin, [0.2, 0.2])
+        engine.map("waiting", time.sleep, [0.3])
+        assert look()["critical_path_seconds"] is None
+        engine.store.finish({}, {}, {})
+    driver_seconds = journal.history(Path("store"))[0].record.driver_seconds
+    assert 0.2 < driver_seconds < 1.2
+    assert look()["critical_path_seconds"] - driver_seconds == pytest.approx(0.3 + 0.2 + 0.3, abs=0.09)
+    assert look()["cpu_seconds"] - driver_seconds == pytest.approx(0.6 + 0.4 + 0.3, abs=0.09)

@@ -156,7 +156,7 @@ def test_lost_jobs_are_replaced_and_never_count_against_a_task():
         assert run.wait(180) == 0
     assert_undisturbed()
     log = Path("driver.log").read_text()
-    assert [part for part in ("(CANCELLED)", "(PREEMPTED)", "(HELD)", "ssh -N -L") if part not in log] == []
+    assert [part for part in ("(CANCELLED)", "(PREEMPTED)", "(HELD)") if part not in log] == []
 
 
 def test_a_submitted_study_outlives_its_time_limit_and_a_killed_driver():

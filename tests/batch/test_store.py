@@ -1,13 +1,16 @@
+import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcmfp.batch.store.store import Output, Round, Store, Variable
+from hpcmfp.errors import InputError
 
 HARMS = [
     Path.unlink,
@@ -106,3 +109,35 @@ def test_what_is_kept_and_then_harmed_is_absent(part, harm):
     assert store.kept("design") is None and not store.progress()["complete"]
     store.keep("design", VARIABLES, {})
     assert store.kept("design")
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Object at")
+def test_metadata_is_consolidated_as_zarr_does_it():
+    store = new_store()
+    store.keep("wave1/emulators/peak", VARIABLES, {"nugget": 0.1})
+    for group in "", "wave1/runs", "wave2/runs", "wave10/runs":
+        fill(store, numbers(3, 2, group))
+    store.finish({}, VARIABLES, {})
+    ours = zarr.open_consolidated(store.path).metadata.to_dict()
+    assert json.dumps(ours, sort_keys=True) == json.dumps(
+        zarr.consolidate_metadata(store.path).metadata.to_dict(), sort_keys=True
+    )
+
+
+@settings(max_examples=20)
+@given(st.sampled_from(["float64", "float32", "int64", "uint8", "bool"]), st.lists(st.integers(1, 3), max_size=2))
+def test_a_partial_output_is_read_as_zarr_reads_it(dtype, row_shape):
+    output = Output(("row", "a", "b")[: 1 + len(row_shape)], tuple(row_shape), "", dtype=dtype)
+    store, work = new_store(), Round("runs", 5, 2, {"y": output}, None)
+    store.declare([work])
+    for rows in range(2), range(4, 5):
+        store.write(work, rows, {"y": np.random.default_rng(0).integers(9, size=(len(rows), *row_shape))})
+    np.testing.assert_array_equal(store.read("runs", "y"), store.array("runs", "y")[...], strict=True)
+
+
+def test_another_versions_computation_is_refused_in_plain_words():
+    Store.create(Path("store"), {"study": "evidence", "seed": 1}, {})
+    with pytest.raises(InputError, match=r"another version of hpcmfp.*`hpcmfp report` still opens it.*new --out"):
+        Store.existing(Path("store"), {"study": "evidence", "seed": 1, "computation": 2})
+    with pytest.raises(InputError, match="another study"):
+        Store.existing(Path("store"), {"study": "ensemble", "computation": 2})

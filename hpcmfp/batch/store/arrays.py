@@ -1,6 +1,7 @@
 """Zarr arrays that can prove themselves whole: every chunk is one file, which ends in a checksum of the rest."""
 
 import json
+import os
 import shutil
 import zlib
 from collections.abc import Iterable
@@ -11,14 +12,12 @@ import google_crc32c
 import numpy as np
 import zarr
 from numcodecs import Zstd
-from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore, StorePath
 
-from hpcmfp.batch.store import drafts
+from hpcmfp.batch.store import drafts, metadata
+from hpcmfp.batch.store.metadata import DAMAGE, Document
 
-DAMAGE = FileNotFoundError, ValueError, RuntimeError, KeyError, TypeError  # what Zarr raises for a damaged node
-
-_LEVEL = -1  # it shrinks padding and repeats. Higher levels take several times as long to save a tenth on real numbers
+_CHECKSUM_BYTES = 4
 
 
 class Variable(NamedTuple):
@@ -36,39 +35,32 @@ class Output(NamedTuple):
     dtype: str = "float64"
 
 
-def _create(folder: Path, like: Output | Variable, shape: tuple[int, ...], rows: int, **settings: Any) -> zarr.Array:
-    shutil.rmtree(folder, ignore_errors=True)
-    units = like.units if isinstance(like, Variable) else None
-    return zarr.create_array(
-        folder,
-        shape=shape,
-        chunks=tuple(max(size, 1) for size in (rows, *shape[1:])[: len(shape)]),
-        fill_value=np.nan if np.dtype(settings["dtype"]).kind == "f" else None,
-        compressors=[ZstdCodec(level=_LEVEL), Crc32cCodec()],
-        dimension_names=like.dimensions,
-        attributes={"description": like.description} | ({"units": units} if units else {}),
-        **settings,
-    )
+def _open(folder: Path, document: Document) -> zarr.Array:
+    return zarr.Array.from_dict(StorePath(LocalStore(folder)), document)
 
 
 def write_variables(folder: Path, variables: dict[str, Variable], attributes: Any) -> dict[str, Any]:
-    """Returns the seal that `read_variables` needs, to be recorded after the data."""
+    """Returns the manifest that `read_variables` needs: the names and one checksum. Record it after the data."""
     arrays = {name: _plain(variable.values) for name, variable in variables.items()}
     for name, values in arrays.items():
-        dtype = str if values.dtype.kind == "U" else values.dtype
-        keys = {"name": "default", "separator": "."}  # no folder for each dimension
+        variable = variables[name]
+        about = {"description": variable.description} | ({"units": variable.units} if variable.units else {})
         rows = len(values) if values.ndim else 1
-        _create(folder / name, variables[name], values.shape, rows, dtype=dtype, chunk_key_encoding=keys)[...] = values
+        dtype = np.dtype(str) if values.dtype.kind == "U" else values.dtype
+        document = metadata.array(dtype, values.shape, rows, variable.dimensions, about, separator=".")
+        shutil.rmtree(folder / name, ignore_errors=True)
+        metadata.write(folder / name, document)
+        _open(folder / name, document)[...] = values
     return {"arrays": list(arrays), "crc32": _checksum(arrays.values(), attributes)}
 
 
-def read_variables(folder: Path, seal: dict[str, Any], attributes: Any) -> dict[str, np.ndarray] | None:
-    """None if the arrays or the attributes are not those that were sealed."""
+def read_variables(folder: Path, manifest: dict[str, Any], attributes: Any) -> dict[str, np.ndarray] | None:
+    """None if the arrays or the attributes are not those that were written."""
     try:
-        arrays = {name: _plain(zarr.open_array(folder / name, mode="r", zarr_format=3)[...]) for name in seal["arrays"]}
+        arrays = {name: _plain(_open(folder / name, metadata.read(folder / name))[...]) for name in manifest["arrays"]}
     except DAMAGE:
         return None
-    return arrays if _checksum(arrays.values(), attributes) == seal["crc32"] else None
+    return arrays if _checksum(arrays.values(), attributes) == manifest["crc32"] else None
 
 
 def _plain(values: Any) -> np.ndarray:
@@ -88,17 +80,30 @@ def _checksum(arrays: Iterable[np.ndarray], attributes: Any) -> int:
 class Column:
     """One output of a round: an array that is chunked by rows, and filled by many workers."""
 
+    _SEPARATOR = "/"
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # Every task does this. `open_array` would queue them all for the one thread of Zarr's event loop.
-        metadata = json.loads((folder / "zarr.json").read_bytes())
-        self._array = zarr.Array.from_dict(StorePath(LocalStore(folder, read_only=True)), metadata)
-        self.rows, self.chunk_rows = self._array.shape[0], self._array.chunks[0]
+        self._document = metadata.read(folder)
+        self._dtype = np.dtype(self._document["data_type"])
+        self._chunk_shape = tuple(self._document["chunk_grid"]["configuration"]["chunk_shape"])
+        self._row_shape = tuple(self._document["shape"][1:])
+        self.rows: int = self._document["shape"][0]
+        self.chunk_rows: int = self._chunk_shape[0]
 
     @classmethod
     def create(cls, folder: Path, output: Output, rows: int, chunk_rows: int) -> "Column":
-        _create(folder, output, (rows, *output.row_shape), chunk_rows, dtype=output.dtype)
+        shutil.rmtree(folder, ignore_errors=True)
+        shape = (rows, *output.row_shape)
+        about = {"description": output.description}
+        document = metadata.array(np.dtype(output.dtype), shape, chunk_rows, output.dimensions, about, cls._SEPARATOR)
+        metadata.write(folder, document)
         return cls(folder)
+
+    @classmethod
+    def describes_one(cls, document: Document) -> bool:
+        """The arrays that the driver writes name their one chunk in another way."""
+        return document.get("chunk_key_encoding", {}).get("configuration") == {"separator": cls._SEPARATOR}
 
     @classmethod
     def find(cls, folder: Path) -> "Column | None":
@@ -107,8 +112,12 @@ class Column:
         except DAMAGE:
             return None
 
-    def _file(self, row: int) -> Path:
-        return self.folder.joinpath("c", str(row // self.chunk_rows), *"0" * (self._array.ndim - 1))
+    def _file(self, row: int) -> str:
+        """As text, since making a Path takes longer than reading a small file."""
+        return os.sep.join([str(self.folder), "c", str(row // self.chunk_rows), *"0" * len(self._row_shape)])  # noqa: PTH118
+
+    def _blank(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.full(shape, np.nan if self._dtype.kind == "f" else 0, self._dtype)
 
     def chunks(self) -> list[range]:
         return [range(start, min(start + self.chunk_rows, self.rows)) for start in range(0, self.rows, self.chunk_rows)]
@@ -117,36 +126,70 @@ class Column:
         starts = range(rows.start - rows.start % self.chunk_rows, rows.stop, self.chunk_rows)
         return rows.stop <= self.rows and all(_intact(self._file(start)) for start in starts)
 
+    def done(self) -> list[bool]:
+        """Whether each chunk is whole. Only files that their folders list are opened.
+
+        NFS would remember for up to a minute that a name was not found, and so hide the chunk once a worker wrote it.
+        """
+        listed = {parent + os.sep + name for parent, _, names in os.walk(self.folder) for name in names}
+        files = map(self._file, range(0, self.rows, self.chunk_rows))
+        return [file in listed and _intact(file) for file in files]
+
+    def read(self) -> np.ndarray:
+        """As Zarr reads it, but several times as fast for small chunks."""
+        values = self._blank((self.rows, *self._row_shape))
+        for rows in self.chunks():
+            try:
+                data = _contents(self._file(rows.start))
+            except FileNotFoundError:
+                continue
+            chunk = np.frombuffer(Zstd().decode(data), self._dtype).reshape(self._chunk_shape)
+            values[rows.start : rows.stop] = chunk[tuple(map(slice, (len(rows), *self._row_shape)))]
+        return values
+
     def write(self, rows: range, values: np.ndarray) -> None:
         """Encoded here, since Zarr would leave no file for a chunk of NaN, and would first read a damaged one."""
         if rows.start % self.chunk_rows or rows.stop != min(rows.start + self.chunk_rows, self.rows):
             raise ValueError(f"Rows {rows.start} to {rows.stop - 1} are no longer a chunk of {self.folder}")
-        chunk = np.full(self._array.chunks, self._array.fill_value, self._array.dtype)
-        chunk[tuple(map(slice, (len(rows), *self._array.shape[1:])))] = values
-        data = bytes(Zstd(level=_LEVEL).encode(chunk))
-        with drafts.replacing(self._file(rows.start)) as stream:
-            stream.write(data + google_crc32c.value(data).to_bytes(4, "little"))
+        chunk = self._blank(self._chunk_shape)
+        chunk[tuple(map(slice, (len(rows), *self._row_shape)))] = values
+        data = bytes(Zstd(level=metadata.ZSTD_LEVEL).encode(chunk))
+        with drafts.replacing(Path(self._file(rows.start))) as stream:
+            stream.write(data + _crc32c(data))
 
     def refit(self, output: Output, rows: int, chunk_rows: int) -> None:
         """Change the size, keeping finished rows. A kill at any point leaves no wrong chunk that counts as done."""
         if chunk_rows != self.chunk_rows:
             draft = Column.create(self.folder.with_name(self.folder.name + drafts.SUFFIX), output, rows, chunk_rows)
+            stored = _open(self.folder, self._document)
             for chunk in filter(self.holds, draft.chunks()):
-                draft.write(chunk, np.asarray(self._array[chunk.start : chunk.stop]))
+                draft.write(chunk, np.asarray(stored[chunk.start : chunk.stop]))
             shutil.rmtree(self.folder)
             draft.folder.rename(self.folder)
         elif rows != self.rows:
             if self.rows % chunk_rows:
-                self._file(self.rows).unlink(missing_ok=True)  # it is padded with fill values
+                Path(self._file(self.rows)).unlink(missing_ok=True)  # it is padded with fill values
             # Chunks past a lowered end stay on disk, for when it is raised again.
-            metadata = json.loads((file := self.folder / "zarr.json").read_bytes())
-            with drafts.replacing(file) as stream:
-                stream.write(json.dumps(metadata | {"shape": [rows, *output.row_shape]}, indent=2).encode())
+            metadata.write(self.folder, self._document | {"shape": [int(rows), *self._row_shape]})
 
 
-def _intact(file: Path) -> bool:
+def _crc32c(data: bytes) -> bytes:
+    return google_crc32c.value(data).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _contents(file: str) -> bytes:
+    """A chunk's compressed bytes. Raises ValueError if they fail their checksum."""
+    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+        stored = stream.read()
+    data = stored[:-_CHECKSUM_BYTES]
+    if not data or _crc32c(data) != stored[-_CHECKSUM_BYTES:]:
+        raise ValueError(f"{file} does not match its checksum")
+    return data
+
+
+def _intact(file: str) -> bool:
     try:
-        data = file.read_bytes()
-    except FileNotFoundError:
+        _contents(file)
+    except (FileNotFoundError, ValueError):
         return False
-    return len(data) > 4 and google_crc32c.value(data[:-4]) == int.from_bytes(data[-4:], "little")
+    return True

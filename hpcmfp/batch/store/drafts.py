@@ -17,5 +17,6 @@ def replacing(file: Path) -> Iterator[IO[bytes]]:
         with draft.open("wb") as stream:
             yield stream
         draft.replace(file)
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise

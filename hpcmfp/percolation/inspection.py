@@ -23,17 +23,24 @@ def longest_window(movie: Movie, problems: list[Problem]) -> tuple[int, int] | N
     return (movie.first_frame + int(firsts[best]), movie.first_frame + int(lasts[best])) if lengths[best] else None
 
 
+def problems_in(
+    movie: Movie, lattice: Lattice, neighbours: int | None = None, state_budget: int = STATE_BUDGET
+) -> list[Problem]:
+    """All that the paper's model, with re-invasion, cannot follow in a movie that is on this lattice."""
+    gaps = checked_gaps(movie, lattice, Rules(neighbours, True, False, False), state_budget)
+    return [problem for _, _, problems in gaps for problem in problems]
+
+
 @dataclass(frozen=True)
 class Inspection:
     movie: Movie
     lattice: Lattice
-    problems: list[Problem]  # all that the paper's model, with re-invasion, cannot follow
+    problems: list[Problem]
 
     @classmethod
     def of(cls, movie: Movie, lattice: Lattice, neighbours: int | None = None) -> Self:
         movie = movie.on(lattice)
-        gaps = checked_gaps(movie, lattice, Rules(neighbours, True, False, False), STATE_BUDGET)
-        return cls(movie, lattice, [problem for _, _, problems in gaps for problem in problems])
+        return cls(movie, lattice, problems_in(movie, lattice, neighbours))
 
     @property
     def window(self) -> tuple[int, int] | None:

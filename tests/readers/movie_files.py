@@ -1,15 +1,22 @@
 """Write one movie in the ways that other programs do."""
 
+import struct
+from fractions import Fraction
 from pathlib import Path
 
 import av
 import h5py
 import numpy as np
+import pytest
 import scipy.io
 import tifffile
 import xarray
 import zarr
 from PIL import Image
+
+from hpcmfp.errors import InputError
+from hpcmfp.readers.movies.movies import MovieReader
+from hpcmfp.readers.movies.settings import MovieSettings
 
 
 def grown(frames=12, shape=(9, 7), seed=0):
@@ -45,15 +52,46 @@ def write_pages(name, frames, **options):
     first.save(name, save_all=True, append_images=others, **options)
 
 
-def write_video(name, frames, codec="libx264", pixels="yuv444p", rotation=0, **options):
+def write_video(name, frames, codec="libx264", pixels="yuv444p", rotation=0, mirror=(False, False), **options):
     with av.open(name, "w", options=options) as file:
         stream = file.add_stream(codec, rate=25, options={"crf": "8"} if codec != "ffv1" else {})
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or any(mirror):
+            stream.set_display_rotation(rotation, *mirror)
+        given = "gray" if frames.dtype == np.uint8 else "gray16le"
         for frame in frames:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="gray")))
+            picture = av.VideoFrame.from_ndarray(
+                np.ascontiguousarray(frame), format="rgb24" if frame.ndim == 3 else given
+            )
+            file.mux(stream.encode(picture))
         file.mux(stream.encode())
+
+
+def copy_stream(source, target):
+    """Into another container, without decoding."""
+    with av.open(source) as old, av.open(target, "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        stream.time_base = Fraction(1, 600)
+        for packet in old.demux():
+            if packet.size:
+                packet.stream = stream
+                new.mux(packet)
+
+
+def append_matlab_object(name, variable, kind="string"):
+    """As MATLAB v7 saves a string or a table: an opaque element, which has no shape."""
+
+    def element(code, content):
+        return struct.pack("<II", code, len(content)) + content + bytes(-len(content) % 8)
+
+    def flags(array_class):
+        return element(6, struct.pack("<II", array_class, 0))
+
+    numbers = element(6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
+    reference = element(14, flags(13) + element(5, struct.pack("<ii", 6, 1)) + element(1, b"") + numbers)
+    texts = b"".join(element(1, text.encode()) for text in (variable, "MCOS", kind))
+    with Path(name).open("ab") as file:
+        file.write(element(14, flags(17) + texts + reference))
 
 
 def write_hdf5(name, header=0, compression="gzip", **arrays):
@@ -138,6 +176,18 @@ WRITERS = {
     "zarr-2": lambda name, m: _labelled(m, "y", "time", "x").to_zarr(name, zarr_format=2),
     "group.zarr": lambda name, m: _labelled(m, "y", "x", "time").to_zarr(name, consolidated=False),
 }
+
+
+def reads_as(expected, path, source=None, **options):
+    """Returns the reader's notes."""
+    reader = MovieReader(Path(path), MovieSettings(**options), source)
+    np.testing.assert_array_equal(reader.read().to_array(), expected)
+    return " ".join(reader.notes)
+
+
+def refused(message, path, source=None, **options):
+    with pytest.raises(InputError, match=message):
+        MovieReader(Path(path), MovieSettings(**options), source).read()
 
 
 def written(name, movie):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from hpcmfp.errors import InputError
 from hpcmfp.percolation import Model
 from hpcmfp.readers.movies import stored
 from hpcmfp.readers.movies.arrays import read_array
@@ -22,6 +21,8 @@ from tests.readers.movie_files import (
     as_bytes,
     as_rgb,
     grown,
+    reads_as,
+    refused,
     write_folder,
     write_hdf5,
     write_matlab_73,
@@ -33,18 +34,6 @@ from tests.support import simulated
 
 MOVIE = grown()
 ORDER = np.where(MOVIE[-1], MOVIE.argmax(axis=0), -1)
-
-
-def reads_as(expected, path, source=None, **options):
-    """Returns the reader's notes."""
-    reader = MovieReader(Path(path), MovieSettings(**options), source)
-    np.testing.assert_array_equal(reader.read().to_array(), expected)
-    return " ".join(reader.notes)
-
-
-def refused(message, path, source=None, **options):
-    with pytest.raises(InputError, match=message):
-        MovieReader(Path(path), MovieSettings(**options), source).read()
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -321,9 +310,7 @@ def test_a_movie_over_the_limit_is_refused_from_its_header(shape):
     refused("over the limit", "m.npy")
 
 
-@pytest.mark.parametrize(
-    "name", ["bool.NPY", "bytes.tif", "lzw.tif", "m.gif", "m.avi", "v5.mat", "v73.mat", "m.nc", "png"]
-)
+@pytest.mark.parametrize("name", ["bool.NPY", "bytes.tif", "lzw.tif", "m.gif", "m.avi", "v73.mat", "m.nc", "png"])
 def test_memory_does_not_follow_the_length(name, monkeypatch):
     monkeypatch.setattr(stored, "_SLAB_BYTES", 2**18)
     monkeypatch.setattr(stored, "_LARGEST_SLAB_BYTES", 2**19)

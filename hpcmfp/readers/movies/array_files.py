@@ -1,7 +1,7 @@
 """Files that hold arrays of numbers: NumPy, HDF5, NetCDF and Zarr."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from hpcmfp.readers import cf
 from hpcmfp.readers.movies.stored import Packed, Request, StoredArray, in_slabs
 
 
@@ -35,18 +36,10 @@ def open_npz(path: Path, request: Request, opened: ExitStack) -> StoredArray:
 
 
 def _by_cf_conventions(stored: StoredArray, attributes: Mapping[str, Any], axis_names: Any) -> StoredArray:
-    """Unpack values, and make missing ones NaN. In a mask, a missing value of 0 is just water."""
-    marks = [mark for key in ("_FillValue", "missing_value") for mark in np.ravel(attributes.get(key, []))]
-    marks = [mark for mark in marks if isinstance(mark, np.number) and mark != 0 and mark == mark]
-    scale, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
-    unsigned = str(attributes.get("_Unsigned")).lower() == "true"
-
-    def decode(raw: np.ndarray) -> np.ndarray:
-        values = raw.view(raw.dtype.str.replace("i", "u")) if unsigned else raw
-        values = values if scale == 1 and offset == 0 else values * np.float64(scale) + offset
-        return np.where(np.isin(raw, marks), np.nan, values) if marks else values
-
-    return replace(stored.map(decode), axis_names=tuple(axis_names or ()))
+    """In a mask, a missing value of 0 is just water."""
+    marks = "_FillValue", "missing_value"
+    attributes = {key: value for key, value in attributes.items() if key not in marks or np.any(value)}
+    return replace(stored.map(lambda raw: cf.decoded(raw, attributes)), axis_names=tuple(axis_names or ()))
 
 
 def hdf5_datasets(path: Path, opened: ExitStack) -> dict[str, Any]:
@@ -61,13 +54,22 @@ def open_hdf5(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     datasets = hdf5_datasets(path, opened)
     data = datasets[request.choose(path, {name: data.shape for name, data in datasets.items()})]
     names = [axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else None) for axis in data.dims]
-    return _by_cf_conventions(in_slabs(data, data.chunks), data.attrs, names)
+    return _by_cf_conventions(in_slabs(data, data.chunks), dict(data.attrs), names)
 
 
 def _netcdf_variables(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     yield from ((prefix + name, variable) for name, variable in group.variables.items())
     for name, child in group.groups.items():
         yield from _netcdf_variables(child, f"{prefix}{name}/")
+
+
+def _reaches_white(stored: StoredArray) -> bool:
+    """NetCDF's default fill for 16 bits is also white: in a mask, and in footage that comes near to it."""
+    white = 65535
+    brightest = max(
+        (part.max(where=part < white, initial=0) for part in stored.slices(0, range(stored.shape[0]))), default=0
+    )
+    return bool(brightest == 0 or brightest > 0.9 * white)
 
 
 def open_netcdf(path: Path, request: Request, opened: ExitStack) -> StoredArray:
@@ -81,15 +83,34 @@ def open_netcdf(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     data = variables[request.choose(path, {name: data.shape for name, data in variables.items()})]
     data.set_auto_maskandscale(False)  # or else 255 would be missing from every mask of bytes
     chunks = data.chunking()
-    return _by_cf_conventions(in_slabs(data, None if chunks == "contiguous" else chunks), vars(data), data.dimensions)
+    stored = in_slabs(data, None if chunks == "contiguous" else chunks)
+    usual = {} if data.dtype == np.uint16 and _reaches_white(stored) else cf.default_fill(data.dtype)
+    return _by_cf_conventions(stored, usual | vars(data), data.dimensions)
+
+
+def _as_xarray_wrote(path: Path, name: str, others: Iterable[str]) -> dict[str, Any]:
+    """The attributes of an array in a Zarr group, whose fill value xarray keeps differently in each version."""
+    import xarray as xr
+
+    group, _, own = name.rpartition("/")
+    unread = [other.rpartition("/")[2] for other in others if other != name and other.rpartition("/")[0] == group]
+    options: dict[str, Any] = {"group": group or None, "drop_variables": unread, "consolidated": False}
+    with xr.open_dataset(path, engine="zarr", decode_cf=False, **options) as dataset:
+        return dataset[own].attrs
 
 
 def open_zarr(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     import zarr
 
     data: Any = zarr.open(path, mode="r")
+    arrays = {}
     if isinstance(data, zarr.Group):
         arrays = {name: item for name, item in data.members(max_depth=None) if isinstance(item, zarr.Array)}
         data = arrays[request.choose(path, {name: arrays[name].shape for name in sorted(arrays)})]
     names = getattr(data.metadata, "dimension_names", None) or data.attrs.get("_ARRAY_DIMENSIONS")
-    return _by_cf_conventions(in_slabs(data, data.chunks), data.attrs, names)
+    attributes = dict(data.attrs)
+    if names and data.dtype != bool:  # without them, a fill value is only what the array began with
+        attributes = {"_FillValue": data.fill_value} | (
+            _as_xarray_wrote(path, data.path, arrays) if arrays else attributes
+        )
+    return _by_cf_conventions(in_slabs(data, data.chunks), attributes, names)

@@ -10,6 +10,7 @@ from pkgutil import resolve_name
 import numpy as np
 
 from hpcmfp.errors import InputError
+from hpcmfp.readers.movies.doubts import check_orientation
 from hpcmfp.readers.movies.folders import frame_files
 from hpcmfp.readers.movies.stored import Request, StoredArray, in_sequence
 
@@ -23,7 +24,7 @@ _FORMATS = {
     "array_files:open_zarr": ".zarr",
     "tiff:open_tiff": ".tif .tiff",
     "pictures:open_picture": ".png .apng .gif .bmp .jpg .jpeg .webp .pbm .pgm .ppm",
-    "pictures:open_video": ".mp4 .m4v .mov .avi .mkv .webm",
+    "videos:open_video": ".mp4 .m4v .mov .avi .mkv .webm",
 }
 _OPENERS = {suffix: opener for opener, suffixes in _FORMATS.items() for suffix in suffixes.split()}
 _FRAME_SUFFIXES = [suffix for suffix, opener in _OPENERS.items() if opener.endswith(("npy", "tiff", "picture"))]
@@ -31,11 +32,13 @@ _ZARR_MARKS = "zarr.json", ".zarray", ".zgroup"
 
 
 def _open_folder(folder: Path, request: Request) -> StoredArray:
-    files, notes = frame_files(folder, _FRAME_SUFFIXES, request.pattern)
+    files, notes = frame_files(folder, _FRAME_SUFFIXES, request.pattern, request.numbering)
+    each = replace(request, is_still=request.is_still or len(files) > 1)
 
     def frames(indices: range) -> Iterator[np.ndarray]:
         for index in indices:
-            with open_array(files[index], request) as picture:
+            with open_array(files[index], each) as picture:
+                check_orientation(files[index], picture.orientation, files[0].name, first.orientation, request)
                 if picture.shape != first.shape:
                     raise InputError(
                         f"{files[index]} has the shape {picture.shape}, but {files[0].name} has {first.shape}. "
@@ -44,8 +47,14 @@ def _open_folder(folder: Path, request: Request) -> StoredArray:
                 frame = picture.whole()
             yield frame
 
-    with open_array(files[0], request) as first:
-        return in_sequence(len(files), frames, lossy=first.lossy, zero_is_white=first.zero_is_white, notes=notes)
+    with open_array(files[0], each) as first:
+        if len(files) > 1 and first.axis_names[:1] == ("time",):
+            raise InputError(
+                f"{files[0]} is a movie itself. Join the folder's files into one, or give each frame its own."
+            )
+        facts = {name: getattr(first, name) for name in ("lossy", "zero_is_white", "orientation")}
+        stored = in_sequence(len(files), frames, first.axis_names, notes=notes + first.notes, **facts)
+    return stored.as_layers() if request.is_still and len(files) > 1 else stored
 
 
 def _open(path: Path, request: Request, opened: ExitStack) -> StoredArray:

@@ -6,6 +6,8 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 from hpcmfp.percolation.movie import Movie
+from hpcmfp.readers.movies.colours import name_labels
+from hpcmfp.readers.movies.stored import Request
 
 _FEW_EVENTS = 8  # say nothing of the time axis
 
@@ -36,6 +38,32 @@ def check_contrast(last_frame: np.ndarray, background: np.ndarray, optical_densi
         raise InputError(
             f"In the last frame of {path}, {brighter:,} pixels are brighter than the background and {darker:,} darker. "
             "Set movie.invert = true if gas is brighter, or movie.invert = false if it is darker."
+        )
+
+
+def check_orientation(path: Path, tag: int, other: str, usual_tag: int, request: Request) -> None:
+    """A camera that looks down cannot tell which way is up, and tags its pictures at random."""
+    if tag != usual_tag and request.orientation is None:
+        raise InputError(
+            f"{path} has the orientation tag {tag} (EXIF), but {other} has {usual_tag}, so they would be turned "
+            f"differently. If the camera did not move, set movie.orientation = {usual_tag} to turn all pictures alike. "
+            'If each tag is right, set movie.orientation = "tags".'
+        )
+
+
+def check_labels(first: np.ndarray, last: np.ndarray, taken_for_gas: np.ndarray, path: Path) -> None:
+    """A threshold cannot pick a label that lies between two others. The frames hold the codes of their colours."""
+    values = np.unique(last[taken_for_gas])
+    is_fixed = np.array([np.array_equal(first == value, last == value) for value in values], bool)
+    if is_fixed.any() and not is_fixed.all():
+        names = np.array(name_labels(values))
+        gas, solid = (
+            f"[{', '.join(each)}]" if len(each) > 1 else each[0] for each in (names[~is_fixed], names[is_fixed])
+        )
+        raise InputError(
+            f"{path} holds labels, and movie.threshold takes {solid} for gas, although it never changes. In place of "
+            f"the threshold, set movie.label = {gas}, and movie.solid_label = {solid} if that marks grains. "
+            "If all are gas, list them all in movie.label."
         )
 
 

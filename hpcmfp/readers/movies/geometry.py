@@ -37,7 +37,8 @@ class Geometry:
         if settings.circle:
             row, column, radius = settings.circle
             rows, columns = np.ogrid[self._kept][:2]
-            self.inside = np.hypot(rows - row, columns - column) <= radius
+            disc = np.hypot(rows - row, columns - column) <= radius
+            self.inside = np.broadcast_to(disc, np.multiply(self.shape, self.factor).tolist())
             if not self.inside.any():
                 raise InputError(f"movie.circle = {settings.circle} covers no pixel. Give [row, column, radius].")
 
@@ -52,6 +53,10 @@ class Geometry:
         for axis in range(mask.ndim):  # far faster than a sum over short axes
             counts = sum(counts[(*[slice(None)] * axis, slice(i, None, self.factor))] for i in range(self.factor))  # type: ignore[assignment]
         return counts >= self.pixels_needed
+
+    def refine(self, blocks: np.ndarray) -> np.ndarray:
+        """Each block's value for each of its pixels."""
+        return np.kron(blocks, np.ones([self.factor] * blocks.ndim, blocks.dtype))
 
     def coarsen_times(self, times: np.ndarray) -> np.ndarray:
         """When each block has enough pixels of gas."""

@@ -1,9 +1,10 @@
 """How a file becomes a binary movie: the keys of [movie] that concern reading."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
 
 from hpcmfp.readers.movies.stored import Request
 
@@ -17,26 +18,32 @@ class MovieSettings(BaseModel):
 
     variable: str | None = None
     pattern: str | None = None
+    numbering: Literal["decimal", "whole"] | None = None
     time_axis: int | None = None
     frames: Span | None = None
     frame_ms: float | None = Field(default=None, ge=1)
     colour: bool | None = None
-    channel: Literal["red", "green", "blue", "alpha"] | None = None
+    channel: Literal["red", "green", "blue", "alpha"] | Annotated[StrictInt, Field(ge=0)] | None = None
+    orientation: Annotated[StrictInt, Field(ge=1, le=8)] | Literal["tags"] | None = None
     transpose: bool | None = None
     flip: bool = False
     crop: Annotated[list[Span], Field(min_length=2, max_length=3)] | None = None
     circle: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
+    label: list[float | str] | None = Field(default=None, min_length=1)
+    solid_label: list[float | str] | None = Field(default=None, min_length=1)
     threshold: float | None = None
     optical_density: float | None = Field(default=None, gt=0, le=10)
     background: Path | None = None
     background_frames: Span | None = None
+    lamp: bool = True
     invert: bool | None = None
     coarsen: int = Field(default=1, ge=1)
     coverage: float = Field(default=0.5, gt=0, le=1)
+    persistence: StrictInt | None = Field(default=None, ge=1, le=1000)
     arrival: bool = False
     never: list[float] | None = None
 
-    @field_validator("channel", mode="before")
+    @field_validator("channel", "numbering", "orientation", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
@@ -46,15 +53,24 @@ class MovieSettings(BaseModel):
     def _ends_by_name(cls, value: Any) -> Any:
         return {"first": 0, "last": -1}.get(str(value).lower(), value)
 
-    @field_validator("never", mode="before")
+    @field_validator("never", "label", "solid_label", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, int | float) else value
+        return [value] if isinstance(value, int | float | str) else value
+
+    @field_validator("label", "solid_label")
+    @classmethod
+    def _values_or_colours(cls, labels: list[float | str] | None) -> list[float | str] | None:
+        if any(isinstance(label, str) and not re.fullmatch("#[0-9a-fA-F]{6}", label) for label in labels or ()):
+            raise ValueError('give a number, a colour such as "#8b0000", or a list of them')
+        return labels
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if (self.threshold is not None) + (self.optical_density is not None) + self.arrival > 1:
-            raise ValueError("give only one of threshold, optical_density and arrival")
+        if (self.threshold is not None) + (self.optical_density is not None) + self.arrival + bool(self.label) > 1:
+            raise ValueError("give only one of label, threshold, optical_density and arrival")
+        if self.solid_label and not (self.label and set(self.label).isdisjoint(self.solid_label)):
+            raise ValueError("solid_label needs label, set to the other value or colour that gas has")
         backgrounds = (self.background is not None) + (self.background_frames is not None)
         if backgrounds > (self.optical_density is not None):
             raise ValueError("give either background or background_frames, with optical_density, such as 0.02")
@@ -69,7 +85,19 @@ class MovieSettings(BaseModel):
         return self.threshold is not None or self.optical_density is not None
 
     def request(self) -> Request:
-        name, axes = ("arrival", 2) if self.arrival else ("movie", 3)
         return Request(
-            name, self.variable, axes, "movie.variable", self.channel, not self.arrival, self.pattern, self.frame_ms
+            usual_name="arrival" if self.arrival else "movie",
+            name=self.variable,
+            least_axes=2 if self.arrival else 3,
+            name_setting="movie.variable",
+            channel=self.channel,
+            as_shown=not self.arrival,
+            pattern=self.pattern,
+            frame_ms=self.frame_ms,
+            numbering=self.numbering,
+            orientation=self.orientation,
+            is_mask=not (self.is_grey or self.arrival),
+            labels=(*(self.label or ()), *(self.solid_label or ())),
+            is_still=self.arrival,
+            in_counts=(self.threshold or 0) > 255,
         )

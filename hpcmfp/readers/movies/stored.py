@@ -24,10 +24,16 @@ class Request:
     name: str | None = None
     least_axes: int = 0  # arrays with fewer are not candidates
     name_setting: str = "`variable`, beside the path"
-    channel: str | None = None
+    channel: str | int | None = None
     as_shown: bool = True  # a picture's shades, and not the numbers that its palette maps to them
     pattern: str | None = None
     frame_ms: float | None = None
+    numbering: str | None = None
+    orientation: int | str | None = None
+    is_mask: bool = False  # so no two colours may be taken for one
+    labels: tuple[float | str, ...] = ()
+    is_still: bool = True  # one moment, so several pages are layers
+    in_counts: bool = False  # a deep video's own numbers, and not 0 to 255
 
     def choose(self, path: Path, shapes: Mapping[str, tuple[int, ...]]) -> str:
         """The array that is named; or else the one with the usual name, or the only candidate."""
@@ -58,10 +64,20 @@ class StoredArray:
     time_last: bool = False  # by the format's custom
     lossy: bool = False
     zero_is_white: bool = False
+    orientation: int = 1  # the picture's tag
     notes: list[str] = field(default_factory=list)  # choices made in reading, for the user to see
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         return replace(self, slices=lambda *where: map(change, self.slices(*where)), whole=lambda: change(self.whole()))
+
+    def as_layers(self) -> Self:
+        """Pictures that make up one volume, with the pictures as its last axis."""
+        if len(self.shape) != 3:
+            return self
+        volume = in_slabs(np.moveaxis(self.whole(), 0, -1))
+        layers = replace(self, shape=volume.shape, slices=volume.slices, whole=volume.whole)
+        note = f"A stack of {self.shape[0]:,} pictures is read as the layers of a volume."
+        return replace(layers, axis_names=(None, None, "layer"), notes=[*self.notes, note])
 
     def transposed(self) -> Self:
         def slices(axis: int, indices: range) -> Iterator[np.ndarray]:
@@ -97,8 +113,10 @@ def in_slabs(array: Any, chunks: Sequence[int] | None = None) -> StoredArray:
     return StoredArray(shape, slices, whole)
 
 
-def in_sequence(count: int, frames: Callable[[range], Iterator[np.ndarray]], **facts: Any) -> StoredArray:
-    """Pictures that follow each other in time. A single one is no sequence."""
+def in_sequence(
+    count: int, frames: Callable[[range], Iterator[np.ndarray]], names: Sequence[str | None] = (), **facts: Any
+) -> StoredArray:
+    """Pictures that follow each other in time. A single one is no sequence. `names` are those of a frame's axes."""
     first = next(frames(range(1)))
     if count == 1:
         return replace(in_slabs(first), **facts)
@@ -117,7 +135,7 @@ def in_sequence(count: int, frames: Callable[[range], Iterator[np.ndarray]], **f
         check_bytes(count * first.nbytes)
         return np.stack(list(slices(0, range(count))))
 
-    return StoredArray((count, *first.shape), slices, whole, ("time", *[None] * first.ndim), **facts)
+    return StoredArray((count, *first.shape), slices, whole, ("time", *(names or [None] * first.ndim)), **facts)
 
 
 @dataclass

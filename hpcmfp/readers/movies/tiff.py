@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from hpcmfp.errors import InputError
-from hpcmfp.readers.movies.pictures import grey
+from hpcmfp.readers.movies.colours import channel_index, shades, wants_indices
+from hpcmfp.readers.movies.pictures import upright
 from hpcmfp.readers.movies.stored import Packed, Request, StoredArray, check_bytes, in_sequence, in_slabs
 
-_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (0,), 7: (0, 1), 8: (1,)}  # by orientation; 5 to 8 also transpose
+_MOST_CHANNELS = 4  # tifffile calls any unnamed axis of an ImageJ file channels
 
 
 def _raise_errors(record: logging.LogRecord) -> bool:
@@ -27,20 +29,25 @@ def _raise_errors(record: logging.LogRecord) -> bool:
 
 def _shades(pixels: np.ndarray, axes: str, page: Any, request: Request) -> np.ndarray:
     """One frame as a viewer shows it, with its slices, if any, as layers."""
-    if request.as_shown and page.photometric == PHOTOMETRIC.PALETTE:
+    if "C" in axes:
+        count = pixels.shape[axes.index("C")]
+        if request.channel is None:
+            raise InputError(
+                f"The TIFF file has {count} channels. Set movie.channel to the one that shows the gas, from 0 to "
+                f"{count - 1}: ImageJ's first channel is 0."
+            )
+        pixels, axes = pixels.take(channel_index(request.channel, count), axes.index("C")), axes.replace("C", "")
+        request = replace(request, channel=None)
+    if page.photometric == PHOTOMETRIC.PALETTE and not wants_indices(request, page.colormap.T):
         pixels, axes = page.colormap.T[pixels.astype(int)] >> 8 * int(page.colormap.max() > 255), axes + "S"
     elif request.as_shown and page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
         pixels = ~pixels if pixels.dtype == bool else (2**page.bitspersample - 1) - pixels
-    if "C" in axes:
-        raise InputError(
-            "The TIFF file is a hyperstack of several channels. Save the channel that shows the gas alone."
-        )
     if "S" in axes:
-        pixels, axes = grey(np.moveaxis(pixels, axes.index("S"), -1), request.channel), axes.replace("S", "")
+        pixels = shades(np.moveaxis(pixels, axes.index("S"), -1), request, page.compression == COMPRESSION.JPEG)
+        axes = axes.replace("S", "")
     if axes in ("ZYX", "YX"):
-        orientation = page.tags.valueof("Orientation", 1)
-        pixels = np.flip(np.moveaxis(pixels, 0, -1) if "Z" in axes else pixels, _FLIPPED_AXES.get(orientation, ()))
-        return pixels.swapaxes(0, 1) if orientation > 4 else pixels
+        pixels = np.moveaxis(pixels, 0, -1) if "Z" in axes else pixels
+        return upright(pixels, page.tags.valueof("Orientation", 1), request)
     return pixels
 
 
@@ -54,6 +61,7 @@ def open_tiff(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     facts: dict[str, Any] = {
         "lossy": page.compression == COMPRESSION.JPEG,
         "zero_is_white": page.photometric == PHOTOMETRIC.MINISWHITE,
+        "orientation": int(page.tags.valueof("Orientation", 1)),
     }
 
     if len(parts) > 1 or series.axes in ("YX", "YXS") or (series.axes == "SYX" and series.kind != "shaped"):
@@ -65,7 +73,14 @@ def open_tiff(path: Path, request: Request, opened: ExitStack) -> StoredArray:
             for found in (file.pages.get(kept[index]) for index in indices):
                 yield _shades(found.asarray(), found.axes, found, request)
 
-        return in_sequence(len(kept), pages, **facts)
+        stored = in_sequence(len(kept), pages, **facts)
+        return stored.as_layers() if request.is_still else stored
+
+    has_channels = series.axes[0] == "C" and (request.channel is not None or series.shape[0] <= _MOST_CHANNELS)
+    if request.is_still and (has_channels or series.axes == "ZCYX"):
+        check_bytes(series.nbytes)
+        names = (None, None, "layer") if "Z" in series.axes else ()
+        return replace(in_slabs(_shades(series.asarray(), series.axes, page, request)), axis_names=names, **facts)
 
     def slices(indices: range) -> Iterator[np.ndarray]:
         if series.dataoffset is not None:  # beyond 4 GB, ImageJ lists only the first page
@@ -80,4 +95,9 @@ def open_tiff(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     def frames(indices: range) -> Iterator[np.ndarray]:
         return (_shades(pixels, series.axes[1:], page, request) for pixels in slices(indices))
 
-    return in_sequence(series.shape[0], frames, **facts)
+    stored = in_sequence(series.shape[0], frames, (None, None, "layer") if "Z" in series.axes[1:] else (), **facts)
+    if not request.is_still or series.axes[0] == "T":
+        return stored
+    # An array that tifffile wrote with unnamed axes keeps their order.
+    is_plain_array = series.kind == "shaped" and series.axes[0] != "Z"
+    return replace(stored, axis_names=()) if is_plain_array else stored.as_layers()

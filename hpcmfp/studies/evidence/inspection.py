@@ -12,8 +12,7 @@ from hpcmfp.percolation import Movie
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.percolation.plan.problems import Cause
 from hpcmfp.readers.movies.arrays import read_extra
-from hpcmfp.readers.movies.movies import MovieReader
-from hpcmfp.studies.evidence.movie_section import UNKNOWN_SOURCE, MovieSection
+from hpcmfp.studies.evidence.movie_section import UNKNOWN_SOURCE, MovieSection, ReadMovie
 from hpcmfp.studies.evidence.percolation_config import expand_models
 from hpcmfp.studies.evidence.percolation_problem import EvidenceConfig
 
@@ -32,8 +31,22 @@ def _likely_source(section: MovieSection, movie: Movie) -> tuple[Any, str]:
     return longest[nearest].tolist(), "a guess: it holds gas longest. Set it with --source"
 
 
-def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, MovieReader, dict[str, Any]]:
-    """The inspection, how the movie was read, and an account of both as JSON."""
+def _light(read: ReadMovie) -> dict[str, Any] | None:
+    """None for a mask, and for footage whose light never varies or does not show."""
+    lamp = read.reader.lamp
+    if lamp is None or np.allclose(lamp.levels, 1, atol=1e-4):
+        return None
+    return {
+        "levels": np.round(lamp.levels, 4).tolist(),
+        "dark_frames": (lamp.dark_frames + read.filmed.first_frame).tolist(),
+    }
+
+
+def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, ReadMovie, dict[str, Any]]:
+    """The inspection, how the movie was read, and an account of both as JSON.
+
+    Events and problems are those of the movie as it was filmed, unless `movie.persistence` is set.
+    """
     raw = load(
         path if path.suffix.lower() == ".toml" else {"movie": {"path": path, "source": UNKNOWN_SOURCE}}, settings
     )
@@ -42,14 +55,13 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, Movie
     config = validate(EvidenceConfig, raw)
     section, origin = config.movie, "as given"
     read = section.read()
-    movie = read.movie
     if section.source == UNKNOWN_SOURCE:
-        section.source, origin = _likely_source(section, movie)
-    found = Inspection.of(
-        movie,
-        read.lattice(config.fields.fields(config.seed)),
-        expand_models(config.model)[0].neighbours,
-    )
+        section.source, origin = _likely_source(section, read.filmed)
+    lattice = read.lattice(config.fields.fields(config.seed))
+    neighbours = expand_models(config.model)[0].neighbours
+    movie = read.movie if section.persistence else read.filmed
+    found = Inspection.of(movie, lattice, neighbours)
+    scored = found if movie is read.movie else Inspection.of(read.movie, lattice, neighbours)
     invasions, losses = found.movie.counts(True), found.movie.counts(False)
 
     def gaps_where(chosen: np.ndarray, invaded: bool) -> list[dict[str, Any]]:
@@ -63,7 +75,7 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, Movie
 
     return (
         found,
-        read.reader,
+        read,
         {
             "shape": movie.shape,
             "frames": [movie.first_frame, movie.first_frame + movie.gaps],
@@ -80,5 +92,12 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, Movie
                 "unreachable_loss": caused_by(Cause.DETACHED_LOSS, Cause.NO_ORDERING),
             },
             "longest_window": found.window,
+            "flicker": read.flicker.summary()
+            | {
+                "by_gap": read.flicker.by_gap.tolist(),
+                "is_in_events": scored is not found,
+                "gaps_with_problems": len({problem.frame for problem in scored.problems}),
+            },
+            "light": _light(read),
         },
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hpcmfp.config import FilePath, validate
 from hpcmfp.percolation import Fields, Lattice, Movie
 from hpcmfp.readers.movies.arrays import read_extra
+from hpcmfp.readers.movies.flicker import Flicker, without_flicker
 from hpcmfp.readers.movies.movies import MovieReader
 from hpcmfp.readers.movies.settings import MovieSettings
 from hpcmfp.studies.evidence.percolation_config import LatticeSection
@@ -24,14 +25,18 @@ class MovieSection(MovieSettings, LatticeSection):
         if "block_mm" not in self.model_fields_set and (stored := read_extra(self.path, "block_mm")) is not None:
             given = {"source": "top", "block_mm": stored.squeeze().tolist()}
             self.block_mm = validate(LatticeSection, given, self.path.name).block_mm * self.coarsen
-        return ReadMovie(movie, reader, self)
+        flicker = without_flicker(movie, self.persistence, reader.sources())
+        reader.notes += flicker.notes()
+        return ReadMovie(flicker.movie, reader, self, movie, flicker)
 
 
 @dataclass
 class ReadMovie:
-    movie: Movie
+    movie: Movie  # to be scored: without flicker
     reader: MovieReader
     section: MovieSection
+    filmed: Movie
+    flicker: Flicker
 
     def lattice(self, fields: Fields) -> Lattice:
         return self.section.lattice(self.movie.shape, fields, self.reader.solid)

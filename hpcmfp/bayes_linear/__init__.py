@@ -14,6 +14,7 @@ _HOMES = {
     "Target": "implausibility",
     "Cut": "implausibility",
     "Region": "region",
+    "Failures": "failures",
     "forecast": "forecasts",
 }
 

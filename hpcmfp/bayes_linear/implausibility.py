@@ -12,6 +12,7 @@ from scipy.special import bdtrc, chdtrc, ndtr, ndtri_exp
 from hpcmfp.bayes_linear.adjustment import whitener
 from hpcmfp.bayes_linear.diagnostics import sd_distance
 from hpcmfp.bayes_linear.emulator import Emulator
+from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.errors import InputError
 
 _ALLOWED_LOSS = 0.05  # the chance of ruling out the best input that the 3-sigma rule accepts
@@ -31,9 +32,15 @@ class Target:
     external_sd: float = 0.0
     internal_sd: float | Emulator = 0.0
     summed: bool = False  # the discrepancy's sd is internal + external, instead of their root sum of squares
+    half_width: float = 0.0  # the observation is the interval of this much either side of `observed`
 
     def __post_init__(self) -> None:
         self.__dict__["observed"] = np.nan if self.observed is None else self.observed
+
+    @property
+    def error_variance(self) -> float:
+        """Of the observation, where only a variance will do. Its interval then counts as uniform."""
+        return self.measurement_sd**2 + self.half_width**2 / 3
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
         return x[:, : self.emulator.x.shape[1]]
@@ -53,13 +60,15 @@ class Target:
         return self.discrepancy(x)[1] + self.measurement_sd**2
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:
-        return self.emulator.implausibility(self.inputs(x), self.observed, self.other_variance(x))
+        return self.emulator.implausibility(self.inputs(x), self.observed, self.other_variance(x), self.half_width)
 
     def variances(self, x: np.ndarray) -> dict[str, float]:
         """The talk's table: each part's mean over the points. `cross` is the 2 sigma c of a summed discrepancy."""
-        own, nugget = self.emulator.predict(self.inputs(x))[1].mean(), self.emulator.nugget_variance
+        own, nugget = self.emulator.predict_mean(self.inputs(x))[1].mean(), self.emulator.nugget_variance
         internal, whole = self.discrepancy(x)
         parts = {"emulator": max(own - nugget, 0), "nugget": min(own, nugget), "internal": internal.mean()}
+        if self.emulator.scatter:
+            parts["stochastic"] = self.emulator.run_variance(self.inputs(x)).mean()
         parts |= {"external": self.external_sd**2, "cross": np.mean(whole - (internal + self.external_sd**2))}
         parts |= {"measurement": self.measurement_sd**2}
         return {name: float(value) for name, value in (parts | {"total": sum(parts.values())}).items()}
@@ -72,10 +81,12 @@ class Target:
         """
         runs, seen = self.emulator.x, self.emulator.leave_one_out()
         other = self.other_variance(np.column_stack([runs, np.tile(further_inputs, (len(runs), 1))]))
-        distance = sd_distance(self.observed - seen.simulated, other)
+        other = other + self.emulator.run_variance(runs)
+        missed, expected = np.maximum(np.abs(self.observed - np.array(seen[:2])) - self.half_width, 0)
+        distance = sd_distance(missed, other)
         if not (matching := (distance <= cutoff) & (seen.variance > 0)).any():
             return self
-        needed = ((((self.observed - seen.expectation) / cutoff) ** 2 - other)[matching]) / seen.variance[matching]
+        needed = ((expected / cutoff) ** 2 - other)[matching] / seen.variance[matching]
         kept = 1 - min(_ALLOWED_LOSS * (3 / cutoff) ** 2, 1)
         factor = np.quantile(needed, kept, weights=np.exp(-(distance[matching] ** 2) / 2), method="inverted_cdf")
         return replace(self, emulator=self.emulator.widened(float(np.sqrt(max(factor * (1 + 1e-9), 1.0)))))
@@ -90,6 +101,14 @@ def error_correlation(emulators: Sequence[Emulator]) -> np.ndarray:
     return products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
 
 
+def variance_parts(targets: Sequence[Target], x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each is (point, output): the expectation, and the variances of emulator, correlated discrepancy and the rest."""
+    expectation, own = np.transpose([target.emulator.predict(target.inputs(x)) for target in targets], (1, 2, 0))
+    internal, whole = np.transpose([target.discrepancy(x) for target in targets], (1, 2, 0))
+    correlated: Any = np.where(np.array([target.summed for target in targets]), whole, internal)
+    return expectation, own, correlated, np.maximum(whole - correlated, 0.0)
+
+
 def joint_moments(
     targets: Sequence[Target], x: np.ndarray, emulator_correlation: np.ndarray, discrepancy_correlation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -98,10 +117,8 @@ def joint_moments(
     def spread(variances: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         return np.sqrt(variances[:, :, None] * variances[:, None, :]) * correlation
 
-    expectation, own = np.transpose([target.emulator.predict(target.inputs(x)) for target in targets], (1, 2, 0))
-    internal, whole = np.transpose([target.discrepancy(x) for target in targets], (1, 2, 0))
-    correlated: Any = np.where(np.array([target.summed for target in targets]), whole, internal)
-    separate = (whole - correlated)[:, :, None] * np.eye(len(targets))
+    expectation, own, correlated, rest = variance_parts(targets, x)
+    separate = rest[:, :, None] * np.eye(len(targets))
     return expectation, spread(own, emulator_correlation) + spread(correlated, discrepancy_correlation) + separate
 
 
@@ -141,6 +158,7 @@ class Cut:
     cutoff: float = 3.0
     nth: int = 1
     correlation: np.ndarray | None = None  # of the targets' discrepancies; giving it makes the measure multivariate
+    failures: Failures | None = None  # inputs at which the simulator surely fails are infinitely implausible
 
     def __post_init__(self) -> None:
         if not (self.cutoff > 0 and self.nth >= 1):
@@ -153,6 +171,10 @@ class Cut:
         }
 
     @cached_property
+    def _cheapest_first(self) -> list[Target]:
+        return sorted(self.used.values(), key=lambda target: target.emulator.prior.active.sum())
+
+    @cached_property
     def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
         among = [name in self.used for name in self.targets]
         emulators = [target.emulator for target in self.used.values()]
@@ -162,11 +184,17 @@ class Cut:
         """(point, output), in the order of `used`."""
         return np.reshape([target.implausibility(x) for target in self.used.values()], (len(self.used), len(x))).T
 
+    def _fails(self, x: np.ndarray) -> np.ndarray:
+        return self.failures.certain(x) if self.failures else np.zeros(len(x), bool)
+
     def implausibility(self, x: np.ndarray) -> np.ndarray:
+        return np.where(self._fails(x), np.inf, self._of_outputs(x))
+
+    def _of_outputs(self, x: np.ndarray) -> np.ndarray:
         if self.correlation is None or not self.used:
             return nth_maximum(self.by_output(x), self.nth)
         targets = list(self.used.values())
-        observed, errors = [one.observed for one in targets], np.diag([one.measurement_sd**2 for one in targets])
+        observed, errors = [one.observed for one in targets], np.diag([one.error_variance for one in targets])
         moments = (joint_moments(targets, piece, *self._correlations) for piece in pieces(x, len(targets)))
         return np.concatenate([multivariate(observed - mean, variance + errors) for mean, variance in moments])
 
@@ -175,9 +203,12 @@ class Cut:
         cutoff = cutoff or self.cutoff
         if self.correlation is not None:
             return self.implausibility(x) <= cutoff
-        misses = np.zeros(len(x), int)
-        for target in self.used.values():
-            left = x[alive := misses < self.nth]
+        misses = self.nth * self._fails(x)
+        for target in self._cheapest_first:
+            if not len(left := x[alive := misses < self.nth]):
+                break
             other = target.other_variance(left)
-            misses[alive] += ~target.emulator.non_implausible(target.inputs(left), target.observed, other, cutoff)
+            misses[alive] += ~target.emulator.non_implausible(
+                target.inputs(left), target.observed, other, cutoff, target.half_width
+            )
         return misses < self.nth

@@ -17,20 +17,31 @@ def transform(unit: np.ndarray, warps: np.ndarray) -> np.ndarray:
 
     So 0 is linear, ln(upper / lower) is the logarithm, and a negative warp stretches the upper end.
     """
-    unit = unit.copy()
-    if (bent := warps != 0).any():
-        inside = np.clip(unit[:, bent], 0, 1)  # past the bounds it goes on linearly
-        unit[:, bent] += np.log1p(np.expm1(warps[bent]) * inside) / warps[bent] - inside
-    return 2 * unit - 1
+    scaled = 2 * unit - 1
+    if not (bent := warps != 0).any():
+        return scaled
+    inside = np.clip(unit[:, bent], 0, 1)  # past the bounds it goes on linearly
+    scaled[:, bent] += 2 * (np.log1p(np.expm1(warps[bent]) * inside) / warps[bent] - inside)
+    return scaled
+
+
+def factors(powers: np.ndarray) -> np.ndarray:
+    """(factor, term): the inputs that each term multiplies. The index after the last input stands for 1."""
+    reached = np.cumsum(powers, axis=1)
+    return np.array([(reached <= factor).sum(axis=1) for factor in range(reached.max(initial=1))])
+
+
+def products(scaled: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    columns = np.vstack([scaled.T, np.ones(len(scaled))])
+    terms = columns[factors[0]]
+    for factor in factors[1:]:
+        terms *= columns[factor]
+    return terms.T
 
 
 def basis(scaled: np.ndarray, powers: np.ndarray) -> np.ndarray:
     """(point, term): the products of the inputs, each raised to its power in the term."""
-    columns = np.vstack([scaled.T, np.ones(len(scaled))])
-    terms, reached = np.ones((len(powers), len(scaled))), np.cumsum(powers, axis=1)
-    for factor in range(reached.max(initial=0)):
-        terms *= columns[(reached <= factor).sum(axis=1)]
-    return terms.T
+    return products(scaled, factors(powers))
 
 
 def quadratic_powers(active: np.ndarray) -> np.ndarray:
@@ -51,22 +62,32 @@ def adjusted_r_squared(terms: np.ndarray, y: np.ndarray) -> float:
     return float(1 - np.sum(_unexplained(terms, (y - y.mean()) / y.std(ddof=1)) ** 2) / spare)
 
 
+def most_terms(runs: int) -> int:
+    return min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS)
+
+
 def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Forward selection, then backward deletion, by BIC with a further price for each candidate of the same degree."""
     runs, terms, degree = len(y), basis(scaled, candidates), candidates.sum(axis=1)
     price = np.log(runs) + np.log(np.bincount(degree)[degree])
-    left, residual, floor = terms.copy(), y.copy(), _EXACT * (y @ y)
-    least_size = 1e-10 * np.einsum("ij,ij->j", terms, terms) + 1e-300
-    most, linear = min(max(runs // _RUNS_PER_TERM, 2), _MOST_TERMS), np.flatnonzero(degree == 1)
+    residual, floor = y.copy(), _EXACT * (y @ y)
+    sizes = np.einsum("ij,ij->j", terms, terms)  # of what the chosen terms leave of each candidate
+    least_size = 1e-10 * sizes + 1e-300
+    most, linear = most_terms(runs), np.flatnonzero(degree == 1)
     # Inside a thin region, terms cancel and none helps alone. So all the linear ones start in, if there is room.
     chosen, best, starters = [], 0, linear.tolist() if 1.5 * len(linear) < most else []
+    spanned = np.empty((0, runs))
     while True:
         chosen.append(best)
-        direction = left[:, best] / np.linalg.norm(left[:, best])
+        direction = terms[:, best]
+        for _ in range(2):  # Gram-Schmidt keeps its accuracy if it is done twice
+            direction = direction - (spanned @ direction) @ spanned
+        direction /= np.linalg.norm(direction)
+        spanned = np.vstack([spanned, direction])
         residual -= direction * (direction @ residual)
-        left -= np.outer(direction, direction @ left)
-        sizes, total = np.einsum("ij,ij->j", left, left), residual @ residual
-        explained = (residual @ left) ** 2 / np.where(sizes > least_size, sizes, np.inf)
+        sizes -= (direction @ terms) ** 2
+        total = residual @ residual
+        explained = (residual @ terms) ** 2 / np.where(sizes > least_size, sizes, np.inf)
         gain = (runs - len(chosen)) * np.log((total + floor) / (np.maximum(total - explained, 0) + floor)) - price
         starters = [term for term in starters if sizes[term] > least_size[term]]
         best = starters[0] if starters else int(np.argmax(gain))
@@ -86,23 +107,28 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
 
 def _improve_warps(unit: np.ndarray, y: np.ndarray, box: Box, warps: np.ndarray, powers: np.ndarray) -> None:
     """Give each input in turn the warp with which these terms fit best. Any but the linear one pays BIC's price."""
+    scaled = transform(unit, warps)
     for index in np.flatnonzero(powers.any(axis=0)):
         (lower, upper), own = box.bounds[index], np.eye(len(box), dtype=int)[index]
         options = np.array([np.log(upper / lower), *_WARPS] if lower > 0 and not box.log[index] else _WARPS)
         # With the lower-order terms, the fit does not depend on where a warp puts the input's zero.
         with_input = powers[powers[:, index] > 0]
-        terms = np.unique(np.vstack([powers, with_input - own, own]), axis=0)
+        terms = np.array(list({row.tobytes(): row for row in (*powers, *(with_input - own), own)}.values()))
         if terms.shape[0] > len(y) - 3:
             continue
-        scaled, exponents = transform(unit, warps), terms[:, index]
-        fixed = qr(basis(scaled, terms[exponents == 0]), mode="economic")[0]
-        cofactors = basis(scaled, terms[exponents > 0] * (1 - own))
-        residual, totals = y - fixed @ (fixed.T @ y), []
-        for column in transform(unit[:, [index] * len(options)], options).T:
-            moving = cofactors * np.where(exponents[exponents > 0] == 1, column[:, None], column[:, None] ** 2)
-            totals.append(np.sum(_unexplained(moving - fixed @ (fixed.T @ moving), residual) ** 2))
-        scores = (len(y) - len(terms)) * np.log(np.array(totals) + _EXACT * (y @ y))
-        warps[index] = options[np.argmin(scores + (np.log(len(y)) + 2) * (options != 0))]
+        exponents = terms[:, index]
+        fixed = qr(basis(scaled, terms[exponents == 0]), mode="economic", check_finite=False)[0]
+        cofactors = basis(scaled, terms[exponents > 0] * (1 - own)).T
+        columns = transform(unit[:, [index] * len(options)], options).T[:, None]
+        moving = cofactors * np.where(exponents[exponents > 0, None] == 1, columns, columns**2)
+        rows = np.concatenate([moving, np.broadcast_to(y, columns.shape)], axis=1)  # (option, term and y, run)
+        flat = rows.reshape(-1, len(y))
+        left = (flat - (flat @ fixed) @ fixed.T).reshape(rows.shape)
+        totals = np.asarray(np.linalg.qr(left.transpose(0, 2, 1), mode="r"))[:, -1, -1] ** 2
+        scores = (len(y) - len(terms)) * np.log(totals + _EXACT * (y @ y))
+        best = np.argmin(scores + (np.log(len(y)) + 2) * (options != 0))
+        warps[index] = options[best]
+        scaled[:, index] = columns[best, 0]
 
 
 def choose_trend(

@@ -48,11 +48,13 @@ def match(inputs, runs):
     }
     with TemporaryDirectory() as store:
         wall, cpu = time.perf_counter(), sum(os.times()[:4])  # the worker's too
+        driver = time.process_time()
         result = hpcmfp.run(config, store, workers=1)
         wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
+        driver = time.process_time() - driver
         survives = hpcmfp.load_region(store).contains(np.transpose([*truth.values()]))[0]
     print(
-        f"match, {inputs} inputs, {runs} runs: {wall:.0f} s, {cpu:.0f} CPU seconds; "
+        f"match, {inputs} inputs, {runs} runs: {wall:.0f} s, {cpu:.0f} CPU seconds, {driver:.1f} in the driver; "
         f"{result['waves'][-1]['volume']:.2g} of the box is left; the truth {'survives' if survives else 'is lost'}"
     )
 

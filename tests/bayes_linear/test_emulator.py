@@ -63,9 +63,12 @@ def test_leave_one_out_is_a_refit_without_each_run(spread):
     np.testing.assert_allclose(Emulator(prior, x, y).leave_one_out()[1:], np.squeeze(refits).T, rtol=1e-8)
 
 
-def test_the_likelihoods_gradient():
+@pytest.mark.parametrize("rough", [False, True])
+def test_the_likelihoods_gradient(rough):
     x = fresh(30, 3)
-    likelihood = Likelihood(x, ishigami(x), np.c_[np.ones(30), x[:, 0]], x**2, np.ones(3), np.zeros(3))
+    likelihood = Likelihood(
+        x, ishigami(x), np.c_[np.ones(30), x[:, 0]], x**2, np.ones(3), np.zeros(3), True, rough, 0.5 + x[:, 1]
+    )
     at = np.array([-0.5, 0.2, 0.4, 1.0, 0.0, -2.0, -3.0, -1.0])
     numeric = approx_fprime(at, lambda settings: likelihood.penalised(settings)[0], 1e-6)
     np.testing.assert_allclose(likelihood.penalised(at)[1], numeric, atol=1e-3)

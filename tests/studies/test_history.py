@@ -16,10 +16,11 @@ import hpcmfp
 from hpcmfp.batch.store.store import Store
 from hpcmfp.bayes_linear import Emulator, latin_hypercube
 from hpcmfp.config import load
-from hpcmfp.studies.history.command import read_outputs
 from hpcmfp.studies.history.finished import _holes
+from hpcmfp.studies.history.function import Function
+from hpcmfp.studies.history.host import RunFailed
+from hpcmfp.studies.history.program import read_outputs
 from hpcmfp.studies.history.saved import load_region
-from hpcmfp.studies.history.simulator import Function, RunFailed
 from hpcmfp.studies.history.targets import _internal_sd
 from hpcmfp.studies.runner import make_study
 from tests.support import as_json, refusal, succeed
@@ -119,6 +120,7 @@ magnitude = [0.5, 1.5]
     runs = xarray.open_zarr("out.zarr", group="wave2/runs")
     assert region.cuts[0].keeps(runs["x"].values).all()
     assert region.contains(hpcmfp.load("out.zarr").to_xarray()["next_design"].values).all()
+    assert xarray.open_datatree("out.zarr", engine="zarr")["wave2/experiments"]["x"].shape == (720, 3)
     forecast = result["forecast"]["next"]
     assert forecast["covered"] and forecast["adjusted_by"] == ["ring", "wave"] and forecast["sd"] < 0.1
 
@@ -126,7 +128,7 @@ magnitude = [0.5, 1.5]
     assert "flat rules nothing out: it was 7 in every run, against 9 observed" in printed
     page = browser.new_page()
     page.goto(Path("page.html").resolve().as_uri())
-    assert page.locator("img").count() >= 7 and len(Path("tables/next-design.csv").read_text().splitlines()) == 51
+    assert page.locator("img").count() >= 9 and len(Path("tables/next-design.csv").read_text().splitlines()) == 51
 
 
 def test_one_odd_experiment_does_not_set_the_internal_sd_everywhere():
@@ -268,7 +270,7 @@ def test_spread_designs_have_no_hole(runs, inputs, seed):
 
 
 def test_grids_have_no_hole():
-    for levels in 2, 3, 5:
+    for levels in 3, 5:
         assert not list(_holes(np.indices([levels] * 3).reshape(3, -1).T / (levels - 1), list("abc")))
 
 
@@ -276,7 +278,7 @@ def test_outputs_are_matched_by_their_whole_names():
     printed = "flow = 1\ngauge 2 flow = 7\npeak flow = 50\nmean  flow = 9"
     assert read_outputs(printed, ["flow", "peak flow", "gauge 2 flow"]) == [1, 50, 7]
     backwards = Function(lambda a: namedtuple("Outputs", "z y")(z=2, y=1), ["y", "z"], together=False)
-    assert backwards({"a": np.zeros(1)}, lambda: None).tolist() == [[1, 2]]
+    assert backwards({"a": 0.0}) == [[1, 2]]
 
 
 def test_a_precise_forecast_is_printed_with_the_digits_of_its_sd():

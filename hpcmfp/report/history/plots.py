@@ -37,7 +37,8 @@ def diagnostics(figure: "Figure", found: saved.Kept, names: list[str]) -> None:
         for level in -3, 3:
             right.axhline(level, color="C6", linewidth=0.5, linestyle="--")
         for axes in (left, right) if np.isfinite(target.observed) else ():
-            axes.axvline(target.observed, color="C1", linewidth=0.8)
+            for end in {target.observed - target.half_width, target.observed + target.half_width}:
+                axes.axvline(end, color="C1", linewidth=0.8)
 
 
 def _cells(points: np.ndarray, box: Box) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcmfp.batch.store.store import Store
 from hpcmfp.report import catchment_plots
+from hpcmfp.report.history import decisions, outputs
 from hpcmfp.report.history import plots as history_plots
 from hpcmfp.report.history import text as history_text
 from hpcmfp.report.history.plots import DRAWN_INPUTS, FAINT
@@ -39,6 +40,7 @@ def _waves_table(waves: list[Entry]) -> Table:
             "wave": wave["wave"],
             "matched": history_text.some(list(wave["outputs"])),
             "runs": wave["runs"],
+            "replicates": replicates if (replicates := wave.get("replicates")) != 1 else None,
             "failed": wave["failed_runs"] or None,
             "fast runs": wave["fast_runs"] or None,
             "experiments": wave["experiments"] or None,
@@ -86,6 +88,7 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
         {"wave": wave, "output": name, "terms": entry["terms"], "active inputs": ", ".join(entry["active_inputs"])}
         | {"transformed (warp)": ", ".join(f"{key} ({warp:.2g})" for key, warp in entry["warps"].items()) or None}
         | {
+            "correlation": entry.get("correlation"),
             "linked": entry["linked"] or None,
             "internal sd": entry["internal"],
             "its R²": entry["internal_r_squared"],
@@ -103,9 +106,9 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
         _table("emulator-forms", "What each emulator is made of.", forms, formats, reach="page"),
     ]
     for number, found in enumerate(kept, 1):
-        if outputs := found[1]["summary"]["outputs"] if found[1]["targets"] else {}:
+        if accounts := found[1]["summary"]["outputs"] if found[1]["targets"] else {}:
             names = [target["name"] for target in found[1]["targets"]]
-            shown = sorted(names, key=lambda name: -float(outputs[name]["widening"]))[:_DRAWN_OUTPUTS]
+            shown = sorted(names, key=lambda name: -float(accounts[name]["widening"]))[:_DRAWN_OUTPUTS]
             caption = (
                 f"Wave {number}. Left: runs held out, with 2 sd before widening. Right: each run predicted from the "
                 "others, in the sd that the cut uses. The orange line is the observation."
@@ -116,17 +119,16 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
 
 
 def _variances(emulators: list[tuple[str, str, Entry]]) -> Section:
+    parts = max((entry["variances"] for *_, entry in emulators), key=len)
+    variances = {(wave, name): dict.fromkeys(parts, 0.0) | entry["variances"] for wave, name, entry in emulators}
     rows = [
         {"wave": wave, "output": name}
-        | {
-            part: variance**0.5 if variance or part != "cross" else None
-            for part, variance in entry["variances"].items()
-        }
-        for wave, name, entry in emulators
+        | {part: variance**0.5 if variance or part != "cross" else None for part, variance in row.items()}
+        for (wave, name), row in variances.items()
     ]
     caption = "Each source of uncertainty as an sd: the root of its mean variance over the region before the wave."
     table = _table("variances", caption, rows, dict.fromkeys(list(rows[0])[2:], ".3g"))
-    shares = {f"{wave}: {name}": entry["variances"] for wave, name, entry in emulators[-4 * _DRAWN_OUTPUTS :]}
+    shares = {f"{wave}: {name}": row for (wave, name), row in list(variances.items())[-4 * _DRAWN_OUTPUTS :]}
     caption = "Each source's share of the variance. More runs can help only where the emulator's share is large."
     draw = partial(catchment_plots.variance_shares, variances=shares)
     return Section("Variances", [table, Plot("variance-shares", caption, draw)])
@@ -134,7 +136,7 @@ def _variances(emulators: list[tuple[str, str, Entry]]) -> Section:
 
 def _ranges_table(given: dict[str, list[float]], left: dict[str, list[float]]) -> Table:
     ends = "lower", "upper", "left from", "left to"
-    names = sorted(given, key=lambda name: round(np.ptp(left[name]) / np.ptp(given[name]), 2))
+    names = sorted(left, key=lambda name: round(np.ptp(left[name]) / np.ptp(given[name]), 2))
     rows = [{"input": name} | dict(zip(ends, given[name] + left[name], strict=True)) for name in names]
     caption = "Each input's range, and how much of it the remaining sample spans. The most narrowed come first."
     digits = _resolving((low, high - low) for low, high in left.values())
@@ -175,6 +177,7 @@ def _details(store: Store, kept: list[saved.Kept], result: Entry) -> Iterator[Se
     if emulators := _emulators([attributes["summary"] for _, attributes in kept], result.get("forecast", {})):
         yield _diagnostics(kept, emulators)
         yield _variances(emulators)
+        yield outputs.section(store, kept, result)
     if (regions := _regions(store, kept, result)).parts:
         yield regions
 
@@ -191,8 +194,15 @@ def sections(store: Store, result: Entry) -> Iterator[Section]:
     made = {name: entry for name, entry in forecasts.items() if entry["sd"] is not None}
     correlation = result["discrepancy_correlation"]
     tables = [_forecast_table(made, bool(correlation))] if made else []
-    skipped = catchment_plots.skipped_steps(store.attributes["identity"].get("outputs", {}))
+    skipped = [*catchment_plots.skipped_steps(store.attributes["identity"].get("outputs", {}))]
+    if share := result.get("failing_share"):
+        skipped.append(
+            f"The simulator is likely to fail in {share:.1%} of the region that is left. Forecasts and the next design "
+            "leave that part out."
+        )
     yield Section("History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *skipped, *tables])
+    if result.get("decision"):
+        yield decisions.section(result["decision"])
     runs = "runs at the least implausible inputs" if result["empty"] else "runs in the region that is left"
     if hydrograph := list(catchment_plots.hydrograph(store, f"{runs}, with no discrepancy added")):
         yield Section("Rain and flow", hydrograph, terminal=False)

@@ -9,6 +9,7 @@ _WHY_UNUSED = {
     "not observed": "it has no observation",
     "constant": "it was {simulated_range[0]:.6g} in every run, against {observed:.6g} observed",
 }
+_LISTED_CHOICES = 8
 
 
 def some(names: list[str]) -> str:
@@ -17,6 +18,8 @@ def some(names: list[str]) -> str:
 
 def _empty(wave: dict[str, Any]) -> str:
     miss = wave["empty"]
+    if miss["output"] is None:
+        return f"The region is empty: in wave {wave['wave']}, the simulator failed all over what was left."
     score = f"{float(miss['implausibility']):.3g} sd"
     others = [name for name in miss["outputs"] if name != miss["output"]]
     return (
@@ -29,11 +32,46 @@ def _empty(wave: dict[str, Any]) -> str:
     )
 
 
+def _failing(number: int, failing: dict[str, Any]) -> str:
+    ranges = [f"{name} is between {low:.3g} and {high:.3g}" for name, (low, high) in failing["ranges"].items()]
+    where = f"where {' and '.join(ranges)}" if ranges else "in a part of the box that no one input marks out"
+    text = f"By wave {number}, runs fail {where}. The part that surely fails is ruled out"
+    text += f": {failing['rules_out']:.0%} of the region before the wave"
+    if failing["share_of_matching"] is not None:
+        text += f", and {failing['share_of_matching']:.0%} of what its outputs would leave"
+    return text + ". If reality may lie there, mend the simulator or raise its timeout, and match again."
+
+
+def describe(choice: dict[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in choice.items())
+
+
+def decision(found: dict[str, Any]) -> str:
+    if not found["best"]:
+        text = "The forecasts above are for a choice made at random."
+        if found["loss_lacks"]:
+            return (
+                f"No choice is named, as the loss needs {some(found['loss_lacks'])}, which cannot be forecast. {text}"
+            )
+        if not any(entry["forecast"] for entry in found["choices"]):
+            return f"No choice is named, as the simulator is likely to fail under each. {text}"
+        return f"{text} Set simulator.loss to have the best choice named."
+    text = f"The least expected loss is with {describe(found['best'])}, and the forecasts above are for that choice."
+    if not (tied := found["tied"]):
+        return f"{text} Every other choice that was tried is clearly worse."
+    listed = "; ".join(map(describe, tied[:_LISTED_CHOICES])) + f"; and {len(tied) - _LISTED_CHOICES} more" * (
+        len(tied) > _LISTED_CHOICES
+    )
+    return f"{text} These choices cannot be told from it without more runs: {listed}."
+
+
 def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[str]:
     for wave in waves:
         if failed := wave["failed_runs"] + wave["failed_other_runs"]:
             first = f" The first: {wave['failure']}" if wave["failure"] else ""
             yield f"In wave {wave['wave']}, {failed:,} of the runs failed. Failed runs are left out.{first}"
+        if (failing := wave.get("failing")) and (failed or failing["rules_out"]):
+            yield _failing(wave["wave"], failing)
         if wave["wave"] == 1 and wave["runs"] < (wave["table_rows"] or 0):
             yield (
                 f"Wave 1 used {wave['runs']:,} of the table's {wave['table_rows']:,} rows. "
@@ -49,7 +87,12 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
         if wave["empty"]:
             yield _empty(wave)
     for name, entry in forecasts.items():
-        if entry["sd"] is None:
+        if "simulated" in entry:
+            yield (
+                f"There is no forecast of {name}: it was {entry['simulated']:.6g} in every run, which says nothing of "
+                "how far it strays between them."
+            )
+        elif entry["sd"] is None:
             yield f"There is no forecast of {name}: {entry['status']}."
         elif entry["status"] != "used":
             yield f'Do not rely on the forecast of {name}: its emulator\'s status is "{entry["status"]}".'
@@ -63,6 +106,7 @@ def methods(result: dict[str, Any]) -> str:
         measure = {None: "multivariate", 1: "maximum"}.get(wave["nth"], f"n-th largest (n = {wave['nth']})")
         sentences.append(
             f"Wave {wave['wave']} emulated {some(list(wave['outputs']))} from {wave['runs']:,} runs"
+            + f", in sets of {wave.get('replicates')} replicates" * ((wave.get("replicates") or 1) > 1)
             + f", with a prior from {wave['fast_runs']:,} runs of a fast version" * bool(wave["fast_runs"])
             + f", assessed internal discrepancy by perturbations at {wave['experiments']} inputs"
             * bool(wave["experiments"])
@@ -77,8 +121,14 @@ def methods(result: dict[str, Any]) -> str:
             "Forecasts are Bayes linear adjustments by the matched observations, with the best input uniform over "
             "the remaining region."
         )
+    emulators = [output for wave in waves for output in wave["outputs"].values() if "variances" in output]
+    if any("stochastic" in output["variances"] for output in emulators):
+        sentences.append("The variance between replicates was emulated too, and counted in the implausibility.")
+    if any(wave.get("failing") for wave in waves):
+        sentences.append("Inputs whose nearest runs had all failed were ruled out.")
+    correlation = "Gaussian" + " or Matérn 5/2" * any(output.get("correlation") == "matern" for output in emulators)
     return (
         "Inputs were history matched with Bayes linear emulators (Craig et al. 1997; Vernon et al. 2010). Each has a "
-        "quadratic trend with terms chosen by BIC, a Gaussian-correlated residual and a nugget, fitted by restricted "
-        "maximum likelihood, and was validated on runs held out of the fit. "
+        f"quadratic trend with terms chosen by BIC, a residual with {correlation} correlation and a nugget, fitted by "
+        "restricted maximum likelihood, and was validated on runs held out of the fit. "
     ) + " ".join(sentences)

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -18,11 +19,12 @@ from pydantic import (
 )
 
 from hpcmfp.bayes_linear.box import Box
-from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, MOST_INPUTS
+from hpcmfp.bayes_linear.runs import FEWEST_RUNS, MOST_INPUTS
 from hpcmfp.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
 from hpcmfp.readers.tables.section import TableSettings
 
-MOST_RUNS, MOST_WAVES = 5000, 100
+MOST_RUNS, MOST_WAVES, MOST_REPLICATES = 5000, 100, 1000
+MOST_DECISIONS, MOST_CHOICES = 6, 1000
 
 
 def _check_sd(value: Any) -> float | str:
@@ -47,6 +49,19 @@ def _none_or_enough(count: int) -> int:
     return count
 
 
+def _inside_directory(name: str) -> str:
+    path = PurePath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError("give a file's name within the run's own directory, such as input.dat")
+    return name
+
+
+def _by_own_name(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    return {str(name): name for name in names} if isinstance(names, list | tuple) else value
+
+
+RunFile = Annotated[str, AfterValidator(_inside_directory)]
 Sd = Annotated[float | str, BeforeValidator(_check_sd)]
 Range = Annotated[tuple[float, float], WrapValidator(_check_range)]
 Names = Annotated[list[str], AsList, Field(min_length=1)]
@@ -74,7 +89,24 @@ class Input(Section):
         return self.between if self.scale == "linear" else dict(self)
 
 
-def box_of(inputs: Collection[Input]) -> Box:
+class Choices(Section):
+    """The only values that a decision can take."""
+
+    choices: list[float] = Field(min_length=2)
+    scale: ClassVar[str] = "linear"
+
+    @model_validator(mode="after")
+    def _check_distinct(self) -> Self:
+        if len(set(self.choices)) < len(self.choices):
+            raise ValueError("give each choice once")
+        return self
+
+    @property
+    def between(self) -> tuple[float, float]:
+        return min(self.choices), max(self.choices)
+
+
+def box_of(inputs: Collection[Input | Choices]) -> Box:
     return Box(np.array([one.between for one in inputs]), [one.scale == "log" for one in inputs])
 
 
@@ -84,20 +116,28 @@ def absolute(sd: float | str | None, size: float) -> float:
 
 
 class MatchedOutput(Section):
-    observed: float | None = Field(default=None, allow_inf_nan=True)
+    observed: Annotated[float, Field(allow_inf_nan=True)] | Range | None = None
     measurement_sd: Sd | None = None
     external_sd: Sd = 0.0
     internal_sd: Sd | None = None
     forecast: bool = False
 
     @property
+    def half_width(self) -> float:
+        return (self.observed[1] - self.observed[0]) / 2 if isinstance(self.observed, tuple) else 0.0
+
+    @property
     def observation(self) -> float:
+        """The middle of an interval; NaN if there is none."""
+        if isinstance(self.observed, tuple):
+            return self.observed[0] + self.half_width
         return self.observed if self.observed is not None and math.isfinite(self.observed) else math.nan
 
 
 class Wave(Section):
     runs: int | None = Field(default=None, ge=FEWEST_RUNS, le=MOST_RUNS)
     fast_runs: Annotated[int, Field(ge=0, le=MOST_RUNS), AfterValidator(_none_or_enough)] = 0
+    replicates: int | None = Field(default=None, ge=1, le=MOST_REPLICATES)
     outputs: Names | None = None
     experiments: int | None = Field(default=None, ge=0, le=1000)
     internal: Annotated[Literal["maximum", "emulated"], AnyCase] = "maximum"
@@ -107,6 +147,7 @@ class Wave(Section):
     nth: Count | None = None
     multivariate: bool = False
     transforms: bool = True
+    correlation: Annotated[Literal["gaussian", "matern"], AnyCase] | None = None
     active: Names | None = None
 
 
@@ -132,19 +173,23 @@ class SimulatorSection(TableSettings):
     timeout_seconds: float | None = Field(default=None, gt=0)
     perturbations: int = Field(default=0, ge=0, le=MOST_PERTURBATIONS)
     chunk_size: Count | None = None
+    templates: Annotated[dict[RunFile, str], BeforeValidator(_by_own_name)] = Field(default_factory=dict)
+    files: Annotated[list[RunFile], AsList] = Field(default_factory=list)
+    output_file: RunFile | None = None
+    loss: Any = None
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        shared = {"fast", "perturbations", "chunk_size"}
+        shared = {"fast", "perturbations", "chunk_size", "timeout_seconds"}
         keys = {
             "function": shared | {"vectorised"},
-            "command": shared | {"folder", "timeout_seconds"},
+            "command": shared | {"folder", "templates", "files", "output_file"},
             "path": set(TableSettings.model_fields),
         }
         kinds = [kind for kind in keys if getattr(self, kind) is not None]
         if len(kinds) != 1:
             raise ValueError('give one of function = "file.py:name", command, or the path of a table of finished runs')
-        if idle := self.model_fields_set - keys[kinds[0]] - {kinds[0]}:
+        if idle := self.model_fields_set - keys[kinds[0]] - {kinds[0], "loss"}:
             raise ValueError(f"{min(idle)} has no meaning beside {kinds[0]}. Remove it")
         if self.perturbations in (1, 2):
             raise ValueError("an sd needs at least 3 perturbations, and 100 or more are better")
@@ -155,3 +200,18 @@ class OwnSimulatorConfig(HistorySections):
     simulator: SimulatorSection
     inputs: dict[str, Input] = Field(min_length=1, max_length=MOST_INPUTS)
     outputs: dict[str, MatchedOutput] = Field(min_length=1, max_length=MOST_OUTPUTS)
+    decisions: dict[str, Choices | Input] = Field(default_factory=dict, max_length=MOST_DECISIONS)
+
+    @model_validator(mode="after")
+    def _check_decisions(self) -> Self:
+        if both := self.inputs.keys() & self.decisions.keys():
+            raise ValueError(f"{min(both)} is under both [inputs] and [decisions]. Keep one")
+        counts = [len(one.choices) if isinstance(one, Choices) else 3 for one in self.decisions.values()]
+        if math.prod(counts) > MOST_CHOICES:
+            raise ValueError(f"[decisions] has over {MOST_CHOICES:,} combinations of choices. List fewer")
+        return self
+
+    @property
+    def settable(self) -> dict[str, Input | Choices]:
+        """All that the simulator is given."""
+        return {**self.inputs, **self.decisions}

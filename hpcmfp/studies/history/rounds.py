@@ -1,6 +1,7 @@
 """A wave's runs of the simulator, as rounds for the engine."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,34 +9,45 @@ import numpy as np
 
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Output, Round, Store
-from hpcmfp.bayes_linear.emulator import LARGEST_OUTPUT
+from hpcmfp.bayes_linear.runs import LARGEST_OUTPUT
 from hpcmfp.errors import InputError
+from hpcmfp.studies.history.host import RunFailed
 from hpcmfp.studies.history.setup import Setup
-from hpcmfp.studies.history.simulator import RunFailed, Runner, without_diverged
+from hpcmfp.studies.history.simulator import Runner, without_diverged
+
+KINDS = "runs", "fast_runs", "experiments"
 
 _REASON_BYTES = 320
+_SEEDS = 2**31 - 1  # any language's generator takes 1 to this
 
 
 class Runs(NamedTuple):
     x: np.ndarray  # (run, input)
     y: np.ndarray  # (run, output), NaN where a run failed
-    failure: str | None = None  # why the first that failed did so
+    failure: str | None = None  # where and why the first that failed did so
+
+
+def joined(parts: Sequence[Runs]) -> Runs:
+    return Runs(np.vstack([runs.x for runs in parts]), np.vstack([runs.y for runs in parts]))
 
 
 @dataclass
 class _RunRows:
-    """With perturbations, row r is perturbation r % count at the point r // count."""
+    """Each point has `repeats` consecutive rows: its replicates, or its perturbations."""
 
     runner: Runner
     names: list[str]
     points: np.ndarray
     outputs: int
-    perturbations: int
+    repeats: int
+    perturbed: bool
+    seeds: np.ndarray | None  # for each row
 
     def __call__(self, rows: range, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-        point, perturbation = np.divmod(np.arange(rows.start, rows.stop), self.perturbations or 1)
-        arguments = dict(zip(self.names, self.points[point].T, strict=True))
-        arguments |= {"perturbation": perturbation} if self.perturbations else {}
+        point, repeat = np.divmod(np.arange(rows.start, rows.stop), self.repeats)
+        seeds = {} if self.seeds is None else {"seed": self.seeds[rows.start : rows.stop]}
+        arguments = seeds | dict(zip(self.names, self.points[point].T, strict=True))
+        arguments |= {"perturbation": repeat} if self.perturbed else {}
         state = checkpoint.load() or {
             "y": np.full((len(rows), self.outputs), np.nan),
             "failure": np.zeros((len(rows), _REASON_BYTES), np.uint8),
@@ -58,34 +70,50 @@ class _RunRows:
             checkpoint.offer(state)
             attempt(start, stop := len(rows) if self.runner.together else start + 1)
             state["done"] = np.array(stop)
-        return {"x": self.points[point], "y": without_diverged(state["y"]), "failure": state["failure"]}
+        return {"x": self.points[point], "y": without_diverged(state["y"]), "failure": state["failure"]} | seeds
+
+
+def _seeds(setup: Setup, number: int, kind: str, points: int, repeats: int) -> np.ndarray | None:
+    """An experiment's perturbations share one seed, so that its sd does not count the simulator's own noise again."""
+    if not (setup.simulator.stochastic or setup.waves[number - 1].replicates != 1):
+        return None
+    rng = np.random.default_rng([setup.seed, number, 5, KINDS.index(kind)])
+    sharing = repeats if kind == "experiments" else 1
+    return np.repeat(1 + rng.choice(_SEEDS, points * repeats // sharing, replace=False), sharing)
 
 
 def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) -> Round:
-    """`kind` is "runs", "fast_runs" or "experiments". Each row holds its own inputs."""
+    """`kind` is one of KINDS. Each row holds its own inputs."""
     simulator = setup.simulator
-    runner, count = simulator.fast if kind == "fast_runs" else simulator.run, len(simulator.outputs)
+    runner = simulator.fast if kind == "fast_runs" else simulator.run
     assert runner
-    perturbations = simulator.perturbations if kind == "experiments" else 0
+    count = len(simulator.outputs)
+    perturbed = kind == "experiments"
+    repeats = simulator.perturbations if perturbed else setup.waves[number - 1].replicates or 1
+    # A dimension has one length throughout a store, and only some rounds have the magnitude.
+    inputs = "input" if points.shape[1] == len(setup.inputs) else "simulator_input"
     outputs = {
-        "x": Output(("run", "input"), points.shape[1:], "the run's inputs"),
+        "x": Output(("run", inputs), points.shape[1:], "the run's inputs"),
         "y": Output(("run", "output"), (count,), "its outputs; NaN if it failed", allow_nan=True),
         "failure": Output(("run", "byte"), (_REASON_BYTES,), "why it failed, in UTF-8", dtype="uint8"),
     }
-    rows = len(points) * (perturbations or 1)
-    compute = _RunRows(runner, setup.inputs[: points.shape[1]], points, count, perturbations)
+    if (seeds := _seeds(setup, number, kind, len(points), repeats)) is not None:
+        outputs["seed"] = Output(("run",), (), "the seed that it was given", dtype="int64")
+    rows = len(points) * repeats
+    compute = _RunRows(runner, setup.inputs[: points.shape[1]], points, count, repeats, perturbed, seeds)
     size, grain = (simulator.chunk_size, None) if simulator.chunk_size else (runner.chunk_rows(rows), runner.grain)
-    return Round(f"wave{number}/{kind}", rows, size, outputs, compute, grain)
+    return Round(setup.group(number, kind), rows, size, outputs, compute, grain)
 
 
-def read_runs(store: Store, group: str) -> Runs:
+def read_runs(store: Store, group: str, inputs: list[str]) -> Runs:
     """A round in which every run failed is forgotten, so that it is run again once the cause is mended."""
     x, y = (store.read(group, name) for name in ("x", "y"))
     if not len(failed := np.flatnonzero(np.isnan(y).any(axis=1))):
         return Runs(x, y)
     reason = bytes(np.asarray(store.array(group, "failure")[int(failed[0])])).rstrip(b"\0").decode(errors="replace")
     reason = reason or f"an output was not a number, or was larger than {LARGEST_OUTPUT:g}"
+    place = ", ".join(f"{name} = {value:.6g}" for name, value in zip(inputs, x[failed[0]], strict=False))
     if np.isnan(y).all():
         shutil.rmtree(store.path / group / "y")
-        raise InputError(f"All {len(y)} runs of {group} failed. The first, at {x[0].tolist()}: {reason}")
-    return Runs(x, y, reason)
+        raise InputError(f"All {len(y)} runs of {group} failed. The first, at {place}: {reason}")
+    return Runs(x, y, f"at {place}: {reason}")

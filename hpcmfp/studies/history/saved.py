@@ -1,6 +1,9 @@
 """Cuts and their emulators in the store, as numbers and JSON."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,6 +13,7 @@ import numpy as np
 from hpcmfp.batch.store.store import Store, Variable
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import Emulator
+from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Region
 from hpcmfp.config import strict_json
@@ -18,32 +22,65 @@ from hpcmfp.errors import InputError
 Kept = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
-def pack(targets: Mapping[str, Target]) -> tuple[dict[str, Variable], dict[str, Any]]:
+class _Numbers:
     """One array for all the emulators, as a file for each of their parts would burden a cluster's file system."""
-    arrays: list[np.ndarray] = []
 
-    def stow(emulator: Emulator) -> dict[str, Any]:
-        layout, start = {}, sum(array.size for array in arrays)
-        for name, array in emulator.to_arrays().items():
-            layout[name], start = {"start": start, "shape": array.shape}, start + array.size
-            arrays.append(array.ravel())
+    def __init__(self) -> None:
+        self._arrays = [np.empty(0)]
+        self._size = 0
+        self._starts: dict[bytes, int] = {}
+
+    def stow(self, item: Emulator | Failures) -> dict[str, Any]:
+        """Its layout. Equal arrays, such as the runs' inputs, are kept once."""
+        layout = {}
+        for name, array in item.to_arrays().items():
+            key = hashlib.sha256(array.tobytes()).digest()
+            if key not in self._starts:
+                self._starts[key] = self._size
+                self._arrays.append(array.ravel())
+                self._size += array.size
+            layout[name] = {"start": self._starts[key], "shape": array.shape}
         return layout
 
+    def variable(self) -> Variable:
+        return Variable(("number",), np.concatenate(self._arrays), "the emulators' arrays, laid out as in `targets`")
+
+
+def pack(targets: Mapping[str, Target], failures: Failures | None = None) -> tuple[dict[str, Variable], dict[str, Any]]:
+    numbers = _Numbers()
     described = [
-        {"name": name} | {key: stow(item) if isinstance(item, Emulator) else item for key, item in vars(target).items()}
+        {"name": name}
+        | {key: numbers.stow(item) if isinstance(item, Emulator) else item for key, item in vars(target).items()}
         for name, target in targets.items()
     ]
-    numbers = Variable(("number",), np.concatenate([[], *arrays]), "the emulators' arrays, laid out as in `targets`")
-    return {"emulators": numbers}, {"targets": strict_json(described)}
+    attributes = {"targets": described} | ({"failures": numbers.stow(failures)} if failures else {})
+    return {"emulators": numbers.variable()}, strict_json(attributes)
+
+
+def pack_cut(cut: Cut) -> tuple[dict[str, Variable], dict[str, Any]]:
+    variables, attributes = pack(cut.targets, cut.failures)
+    if cut.correlation is not None:
+        variables["correlation"] = Variable(("target", "other_target"), cut.correlation, "of the discrepancies")
+    return variables, attributes
+
+
+def _reader(kept: Kept) -> Callable[[dict[str, Any]], dict[str, np.ndarray]]:
+    """From a layout to its arrays. What is kept once is one object, and so is sent to workers once."""
+
+    @cache
+    def view(start: int, *shape: int) -> np.ndarray:
+        return kept[0]["emulators"][start : start + math.prod(shape)].reshape(shape)
+
+    return lambda layout: {name: view(place["start"], *place["shape"]) for name, place in layout.items()}
 
 
 def unpack(kept: Kept) -> dict[str, Target]:
+    read = _reader(kept)
+
     def restore(item: Any) -> Any:
-        if not isinstance(item, dict):
-            return np.nan if item is None else item
-        numbers = kept[0]["emulators"]
-        ends = {name: place["start"] + int(np.prod(place["shape"])) for name, place in item.items()}
-        return Emulator.from_arrays({k: numbers[at["start"] : ends[k]].reshape(at["shape"]) for k, at in item.items()})
+        if isinstance(item, dict):
+            return Emulator.from_arrays(read(item))
+        return np.nan if item is None else item
 
     return {
         one["name"]: Target(**{key: restore(item) for key, item in one.items() if key != "name"})
@@ -52,13 +89,15 @@ def unpack(kept: Kept) -> dict[str, Target]:
 
 
 def unpack_cut(kept: Kept) -> Cut:
-    settings = kept[1]["settings"]
-    return Cut(unpack(kept), settings["cutoff"], settings["nth"], kept[0].get("correlation"))
+    arrays, attributes = kept
+    settings = attributes["settings"]
+    failures = Failures.from_arrays(_reader(kept)(attributes["failures"])) if "failures" in attributes else None
+    return Cut(unpack(kept), settings["cutoff"], settings["nth"], arrays.get("correlation"), failures)
 
 
-def finished_waves(store: Store) -> Iterator[Kept]:
+def finished_waves(store: Store, prefix: str = "") -> Iterator[Kept]:
     for number in count(1):
-        if (kept := store.kept(f"wave{number}/cut")) is None:
+        if (kept := store.kept(f"{prefix}wave{number}/cut")) is None:
             return
         yield kept
 

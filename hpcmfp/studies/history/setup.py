@@ -3,21 +3,25 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hpcmfp.bayes_linear.box import Box
-from hpcmfp.bayes_linear.emulator import FEWEST_RUNS
 from hpcmfp.bayes_linear.implausibility import usual_nth
+from hpcmfp.bayes_linear.runs import FEWEST_RUNS
 from hpcmfp.config import strict_json, validate
 from hpcmfp.errors import InputError, refuse_unknown
-from hpcmfp.studies.history.command import load_command
-from hpcmfp.studies.history.config import HistorySections, MatchedOutput, OwnSimulatorConfig, Wave, box_of
+from hpcmfp.studies.history.config import Choices, HistorySections, MatchedOutput, OwnSimulatorConfig, Wave, box_of
 from hpcmfp.studies.history.finished import read_finished
-from hpcmfp.studies.history.simulator import Simulator, load_function
+from hpcmfp.studies.history.loading import load_command, load_function
+from hpcmfp.studies.history.loss import Loss, load_loss
+from hpcmfp.studies.history.simulator import Simulator
+from hpcmfp.studies.history.space import Space
 
 _USUAL_WAVES, _USUAL_EXPERIMENTS, _USUAL_TABLE_RUNS = 3, 30, 2000
+_USUAL_REPLICATES = 10
 _RESERVED = "perturbation", "magnitude", "folder"
 
 
@@ -30,6 +34,11 @@ class Setup:
     sample: int
     magnitude: tuple[float, float] | None  # if a wave varies it, it is one more input, the last
     record: dict[str, Any]  # the config
+    loss: Loss | None = None
+    prefix: str = ""  # of its groups in the store
+
+    def group(self, number: int, name: str) -> str:
+        return f"{self.prefix}wave{number}/{name}"
 
     @property
     def inputs(self) -> list[str]:
@@ -44,9 +53,8 @@ class Setup:
         return Box(self.bounds, [*self.simulator.box.log, *[False] * bool(self.magnitude)])
 
     @property
-    def middle_magnitude(self) -> list[float]:
-        """The input that stands in for it at unperturbed runs; empty if no wave varies it."""
-        return self.bounds[len(self.simulator.inputs) :].mean(axis=1).tolist()
+    def space(self) -> Space:
+        return Space(self.inputs, self.box, self.simulator.decisions)
 
     def settings(self, number: int) -> dict[str, Any]:
         """All that decides a wave's cut, given the waves before it."""
@@ -65,30 +73,29 @@ def _magnitude(config: HistorySections) -> tuple[float, float] | None:
 
 def _own_simulator(config: OwnSimulatorConfig) -> Simulator:
     section = config.simulator
-    if clash := next((name for name in config.inputs if name in (*_RESERVED, *config.outputs)), None):
+    if clash := next((name for name in config.settable if name in (*_RESERVED, *config.outputs)), None):
         raise InputError(f"An input cannot be called {clash}: an output or a setting has that name. Rename it.")
-    ranges = box_of(config.inputs.values())
-    box = list(config.inputs), ranges.bounds, list(config.outputs)
+    box = box_of(config.settable.values())
+    decisions = {name: one.choices if isinstance(one, Choices) else None for name, one in config.decisions.items()}
+    simulator = partial(
+        Simulator, list(config.settable), box.bounds, list(config.outputs), log=box.log, decisions=decisions
+    )
     if section.path:
         x, y = read_finished(config)
         digest = hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()
-        return Simulator(*box, {"sha256": {"runs": digest}}, _USUAL_TABLE_RUNS, finished=(x, y), log=ranges.log)
+        return simulator({"sha256": {"runs": digest}}, _USUAL_TABLE_RUNS, finished=(x, y))
     kind, load = ("command", load_command) if section.function is None else ("function", load_function)
     needed = ["perturbation"] * bool(section.perturbations) + ["magnitude"] * bool(_magnitude(config))
-    run, digest = load(kind, config, needed)
-    fast, fast_digest = load("fast", config, []) if section.fast else (None, None)
-    identity = {"sha256": {"simulator": digest} | ({"fast": fast_digest} if fast else {})}
-    usual_runs = max(20 * len(config.inputs), 50)
-    return Simulator(
-        *box,
-        identity,
-        usual_runs,
-        run,
-        fast,
-        section.perturbations,
+    loaded = {"simulator": load(kind, config, needed)} | ({"fast": load("fast", config, [])} if section.fast else {})
+    return simulator(
+        {"sha256": {key: one.digest for key, one in loaded.items()}},
+        max(20 * len(box), 50),
+        run=loaded["simulator"].runner,
+        fast=loaded["fast"].runner if section.fast else None,
+        perturbations=section.perturbations,
         holds_gil=kind == "function",
         chunk_size=section.chunk_size,
-        log=ranges.log,
+        stochastic=any(one.stochastic for one in loaded.values()),
     )
 
 
@@ -96,7 +103,11 @@ def _check_outputs(outputs: dict[str, MatchedOutput], name: str, place: str) -> 
     refuse_unknown([name], outputs, f"{place}.outputs")
     if outputs[name].forecast:
         raise InputError(f"{place} matches {name}, which is to be forecast. A forecast cannot use its own outcome.")
-    if outputs[name].measurement_sd is None and not math.isnan(outputs[name].observation):
+    if (
+        outputs[name].measurement_sd is None
+        and math.isfinite(outputs[name].observation)
+        and not outputs[name].half_width
+    ):
         raise InputError(f"outputs.{name} needs measurement_sd, the sd of its observation's error. It may be 0.")
 
 
@@ -118,16 +129,22 @@ def _decide(wave: Wave, number: int, simulator: Simulator, outputs: dict[str, Ma
             internal == "emulated" and experiments < FEWEST_RUNS
         ),
         f"has nth = {wave.nth}, but only {observed} observed outputs": (wave.nth or 0) > max(observed, 1),
+        "has replicates, but a table's replicates are its rows with equal inputs": wave.replicates
+        and not simulator.run,
+        "has no active input but decisions": wave.active and set(wave.active) <= set(simulator.decisions),
         "has both nth and multivariate. Choose one": wave.nth and wave.multivariate,
     }
     if fault := next((fault for fault, present in faults.items() if present), None):
         raise InputError(f"{place} {fault}.")
     decided = {"runs": wave.runs or simulator.usual_runs, "outputs": names, "experiments": experiments}
+    if simulator.run:
+        decided["replicates"] = wave.replicates or (_USUAL_REPLICATES if simulator.stochastic else 1)
     return wave.model_copy(update=decided | {"internal": internal, "nth": wave.nth or usual_nth(observed)})
 
 
 def set_up(raw: dict[str, Any]) -> Setup:
     config: HistorySections
+    loss = None
     if "simulator" not in raw and "forcing" in raw:
         from hpcmfp.studies.history.fuse import fuse_simulator
 
@@ -138,6 +155,8 @@ def set_up(raw: dict[str, Any]) -> Setup:
         section = own.simulator.model_dump(exclude_unset=True)
         names = {key: getattr(value, "__name__", "a callable") for key, value in section.items() if callable(value)}
         record = own.model_dump(exclude_none=True) | {"simulator": section | names}
+        if loss := load_loss(own):  # so that a changed loss is worked out again
+            record["loss_sha256"] = loss.digest
     usual = config.match.model_dump(exclude={"sample"})
     given = config.waves or [Wave()] * (_USUAL_WAVES if simulator.run else 1)
     merged = (Wave(**usual | wave.model_dump(exclude_unset=True)) for wave in given)
@@ -146,4 +165,6 @@ def set_up(raw: dict[str, Any]) -> Setup:
         "match": {"sample": config.match.sample},
         "waves": [wave.model_dump(exclude_none=True) for wave in waves],
     }
-    return Setup(simulator, outputs, waves, config.seed, config.match.sample, _magnitude(config), strict_json(record))
+    return Setup(
+        simulator, outputs, waves, config.seed, config.match.sample, _magnitude(config), strict_json(record), loss
+    )

@@ -1,19 +1,23 @@
 """What a wave found, as JSON."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hpcmfp.bayes_linear.diagnostics import Diagnostics
 from hpcmfp.bayes_linear.emulator import Emulator
+from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.bayes_linear.implausibility import Cut, Target
 from hpcmfp.bayes_linear.region import Sample
 from hpcmfp.config import strict_json
 from hpcmfp.studies.history.rounds import Runs
 from hpcmfp.studies.history.setup import Setup
-from hpcmfp.studies.history.targets import Evidence, Experiments
+from hpcmfp.studies.history.space import Space
 
 TOO_FEW = "too few runs"
+
+_PROBES = 20_000
 
 
 def _checks(seen: Diagnostics, widening: float) -> dict[str, Any]:
@@ -33,39 +37,40 @@ def status(target: Target) -> str:
     return "used" if target.emulator.informative else "constant"
 
 
-def _internal_source(target: Target, experiments: Experiments | None) -> str | None:
-    if experiments is None:
-        return None
-    if isinstance(target.internal_sd, Emulator):
-        return "emulated"
-    return "maximum, as its emulator failed" if experiments.emulated else "maximum"
-
-
-def of_target(setup: Setup, name: str, target: Target, evidence: Evidence, points: np.ndarray) -> dict[str, Any]:
-    emulator, internal, inputs = target.emulator, target.internal_sd, np.array(setup.simulator.inputs)
+def of_target(names: list[str], target: Target, points: np.ndarray, cutoff: float) -> dict[str, Any]:
+    emulator = target.emulator
+    internal = target.internal_sd
+    inputs = np.array(names[: emulator.x.shape[1]])
     warps, widening = emulator.prior.trend_warps, emulator.widening
     assert emulator.held_out
-    return {
+    account = {
         "status": status(target),
         "observed": target.observed,
+        "half_width": target.half_width,
         "simulated_range": [float(emulator.y.min()), float(emulator.y.max())],
         "runs": len(emulator.y),
         "linked": emulator.prior.fast is not None,
         "r_squared": emulator.r_squared,
+        "correlation": "matern" if emulator.prior.rough else "gaussian",
         "terms": len(emulator.prior.powers),
         "active_inputs": inputs[emulator.prior.active].tolist(),
         "warps": dict(zip(inputs[warps != 0].tolist(), warps[warps != 0].tolist(), strict=True)),
         "held_out": _checks(emulator.held_out, 1.0),
         "leave_one_out": _checks(emulator.leave_one_out(), widening if np.isfinite(widening) else 1.0),
         "widening": widening,
-        "internal": _internal_source(target, evidence.experiments) if setup.outputs[name].internal_sd is None else None,
         "internal_r_squared": internal.r_squared if isinstance(internal, Emulator) else None,
         "variances": target.variances(points),
     }
+    if emulator.informative and np.isfinite(target.observed):
+        kept = Cut({"": target}, cutoff).keeps(points)
+        account["rules_out_alone"] = float(np.mean(~kept))
+    return account
 
 
-def _nearest_miss(setup: Setup, cut: Cut, point: np.ndarray) -> dict[str, Any]:
+def _nearest_miss(space: Space, cut: Cut, point: np.ndarray) -> dict[str, Any]:
     """Outputs that conflict with one another are about equally implausible there, so all past the cutoff are named."""
+    if not cut.used or (cut.failures and cut.failures.certain(point)[0]):
+        return {"output": None, "outputs": [], "implausibility": np.inf}
     scores = dict(zip(cut.used, cut.by_output(point)[0].tolist(), strict=True))
     worst = max(scores, key=scores.__getitem__)
     return {
@@ -74,35 +79,59 @@ def _nearest_miss(setup: Setup, cut: Cut, point: np.ndarray) -> dict[str, Any]:
         "implausibility": float(cut.implausibility(point)[0]),
         "observed": cut.used[worst].observed,
         "expectation": float(cut.used[worst].emulator.predict(cut.used[worst].inputs(point))[0][0]),
-        "inputs": dict(zip(setup.inputs, point[0].tolist(), strict=True)),
+        "inputs": dict(zip(space.names, point[0].tolist(), strict=True)),
     }
+
+
+def failing_part(space: Space, failures: Failures) -> dict[str, list[float]]:
+    """The ranges of the inputs in which the simulator is likely to fail, where they are narrower than the box's."""
+    unit = np.random.default_rng(0).random((_PROBES, len(failures.box)))
+    unit = unit[failures.likely(failures.box.from_unit(unit))]
+    if not len(unit):
+        return {}
+    ends = np.quantile(unit, [0.002, 0.998], axis=0)
+    ends = np.where(np.abs(ends - 0.5) > 0.45, ends.round(), ends)
+    ranges = failures.box.from_unit(ends).T.tolist()
+    return {space.names[index]: ranges[index] for index in np.flatnonzero(np.ptp(ends, axis=0) < 1)}
+
+
+def explanations(space: Space, cut: Cut, before: np.ndarray, after: Sample) -> dict[str, Any]:
+    """Where the simulator fails, and why the region is empty. `before` is a sample of it before the cut."""
+    found: dict[str, Any] = {} if after.volume else {"empty": _nearest_miss(space, cut, after.points[:1])}
+    if cut.failures:
+        fails = cut.failures.certain(before)
+        matching = replace(cut, failures=None).keeps(before)
+        found["failing"] = {
+            "ranges": failing_part(space, cut.failures),
+            "rules_out": float(fails.mean()),
+            "share_of_matching": float(fails[matching].mean()) if matching.any() else None,
+        }
+    return strict_json(found)
 
 
 def of_wave(
     setup: Setup,
     number: int,
+    runs: Runs,
     new: dict[str, Runs],
-    evidence: Evidence,
     cut: Cut,
-    before: np.ndarray,
-    after: Sample,
+    accounts: dict[str, Any],
+    volume: float,
     kept: np.ndarray,
 ) -> dict[str, Any]:
-    """`before` and `after` are samples of the region, and `kept` marks what is left of the fixed one."""
-    wave, runs = evidence.wave, new.get("runs", evidence.runs)
-    outputs: dict[str, dict[str, Any]] = {name: {"status": TOO_FEW} for name in wave.outputs or ()}
+    """`kept` marks what is left of the fixed sample."""
+    wave = setup.waves[number - 1]
+    outputs = {name: accounts.get(name, {"status": TOO_FEW}) for name in wave.outputs or ()}
     for name, target in cut.targets.items():
-        outputs[name] = of_target(setup, name, target, evidence, before)
         if np.isnan(target.observed):
             outputs[name]["status"] = "not observed"
-        elif name in cut.used:
-            outputs[name]["rules_out_alone"] = float(np.mean(target.implausibility(before) > cut.cutoff))
     account = {
         "wave": number,
         "non_implausible_fraction": float(kept.mean()),
-        "volume": float(after.volume),
+        "volume": float(volume),
         "runs": len(runs.x),
         "table_rows": setup.simulator.finished and len(setup.simulator.finished[0]),
+        "replicates": wave.replicates,
         "fast_runs": wave.fast_runs,
         "experiments": wave.experiments,
         "failed_runs": int(np.isnan(runs.y).any(axis=1).sum()),
@@ -111,6 +140,7 @@ def of_wave(
         "cutoff": cut.cutoff,
         "nth": None if wave.multivariate else cut.nth,
         "outputs": outputs,
-        "empty": None if after.volume else _nearest_miss(setup, cut, after.points[:1]),
+        "empty": None,
+        "failing": None,
     }
     return strict_json(account)

@@ -1,19 +1,28 @@
 """From a wave's runs and experiments to each output's emulator and variances."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.discrepancy import internal_discrepancy
-from hpcmfp.bayes_linear.emulator import FEWEST_RUNS, Emulator
+from hpcmfp.bayes_linear.emulator import Emulator
+from hpcmfp.bayes_linear.estimation import Estimator
 from hpcmfp.bayes_linear.implausibility import Target
+from hpcmfp.bayes_linear.prior import Prior
+from hpcmfp.bayes_linear.runs import FEWEST_RUNS, Replicated, finished_runs
 from hpcmfp.errors import InputError
-from hpcmfp.studies.history.config import Wave, absolute
+from hpcmfp.studies.history import summary
+from hpcmfp.studies.history.config import MatchedOutput, Wave, absolute
 from hpcmfp.studies.history.rounds import Runs
 from hpcmfp.studies.history.setup import Setup
+from hpcmfp.studies.history.space import Space
+
+_RUNS_TO_TRUST = 500  # an emulator of so many runs gives the next wave's fit its only start
+_BATCH_BYTES = 2**27  # each emulator comes back with a copy of the runs' inputs
 
 
 class Experiments(NamedTuple):
@@ -40,22 +49,34 @@ class Evidence:
     runs: Runs
     fast_runs: Runs | None
     experiments: Experiments | None
-    box: Box  # round the region, with the magnitude last
+    space: Space  # whose box is drawn round the region
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, **options: object) -> Emulator | None:
-        if len(np.unique(x[np.isfinite(y)], axis=0)) < FEWEST_RUNS:
+    def _fit(self, x: np.ndarray, y: np.ndarray, active: np.ndarray, **guides: Any) -> Emulator | None:
+        """None if the runs are too few, or say nothing of some input."""
+        inputs = x.shape[1]
+        box = self.space.box.first(inputs)
+        active = active[:inputs]
+        runs = Replicated.of(*finished_runs(x, y, inputs), box, active)
+        if len(runs.x) < FEWEST_RUNS or not np.ptp(runs.x[:, active], axis=0).all():
             return None
-        box = self.box.first(x.shape[1])
-        return Emulator.fit(x, y, box.bounds, log=box.log, transforms=self.wave.transforms, **options)  # type: ignore[arg-type]
+        rough = None if self.wave.correlation is None else self.wave.correlation == "matern"
+        estimate = Estimator(box, active, self.wave.transforms, rough, **guides)
+        return Emulator.validated(runs, estimate, self.space.is_listed[:inputs], summarised=True)
 
-    def emulate(self, task: tuple[int, bool, list[bool] | None]) -> Emulator | None:
-        """An output or its internal discrepancy's sd; None if there are too few runs."""
-        output, internal, active = task
-        if internal:
-            assert self.experiments
-            return self._fit(self.experiments.x, self.experiments.sd[:, output])
-        fast = self.fast_runs and self._fit(self.fast_runs.x, self.fast_runs.y[:, output], active=active)
-        return self._fit(self.runs.x, self.runs.y[:, output], active=active, fast=fast)
+    def _acting(self, future: bool) -> np.ndarray:
+        """Decisions act only on the future."""
+        return ~self.space.is_decision | future
+
+    def emulate(self, column: int, future: bool, earlier: Prior | None) -> Emulator | None:
+        chosen = np.isin(self.space.names, self.wave.active or self.space.names) | self.space.is_decision
+        active = chosen & self._acting(future)
+        if fast := self.fast_runs and self._fit(self.fast_runs.x, self.fast_runs.y[:, column], active):
+            return self._fit(self.runs.x, self.runs.y[:, column], active, fast=fast)
+        return self._fit(self.runs.x, self.runs.y[:, column], active, earlier=earlier)
+
+    def emulate_internal(self, column: int, future: bool) -> Emulator | None:
+        assert self.experiments
+        return self._fit(self.experiments.x, self.experiments.sd[:, column], self._acting(future))
 
 
 def _internal_sd(name: str, sds: np.ndarray, emulator: Emulator | None) -> float | Emulator:
@@ -74,33 +95,64 @@ def _internal_sd(name: str, sds: np.ndarray, emulator: Emulator | None) -> float
     return emulator if emulator and emulator.valid else float(np.nanmax(sds))
 
 
+class _Wanted(NamedTuple):
+    name: str
+    column: int
+    output: MatchedOutput
+    earlier: Prior | None
+
+
+def _make_target(evidence: Evidence, points: np.ndarray, wanted: _Wanted) -> tuple[Target, dict[str, Any]] | None:
+    """With an account of it. A forecast's percentages are of its mean over the points."""
+    name, column, output, earlier = wanted
+    wave = evidence.wave
+    if (emulator := evidence.emulate(column, output.forecast, earlier)) is None:
+        return None
+    size = observed = np.nan if output.forecast else output.observation
+    if np.isnan(observed):
+        size = emulator.expectation(points[:, : emulator.x.shape[1]]).mean()
+    internal: float | Emulator = absolute(output.internal_sd, size)
+    source = None
+    if (experiments := evidence.experiments) and output.internal_sd is None:
+        emulated = evidence.emulate_internal(column, output.forecast) if experiments.emulated else None
+        internal = _internal_sd(name, experiments.sd[:, column], emulated)
+        fallback = "maximum, as its emulator failed" if experiments.emulated else "maximum"
+        source = "emulated" if isinstance(internal, Emulator) else fallback
+    sds = absolute(output.measurement_sd, size), absolute(output.external_sd, size)
+    half_width = 0.0 if output.forecast else output.half_width
+    target = Target(emulator, observed, *sds, internal, wave.discrepancy == "sum", half_width)
+    target = target.repaired(wave.cutoff, evidence.space.box.bounds[emulator.x.shape[1] :].mean(axis=1).tolist())
+    account = summary.of_target(evidence.space.names, target, points, wave.cutoff) | {"internal": source}
+    return target, account
+
+
 def make_targets(
-    setup: Setup, engine: Engine, label: str, evidence: Evidence, names: list[str], points: np.ndarray
-) -> dict[str, Target]:
-    """For those outputs that have runs enough. A forecast's percentages are of its mean over the points."""
-    wave, experiments, simulator = evidence.wave, evidence.experiments, setup.simulator
-    columns = {name: simulator.outputs.index(name) for name in names}
-    measured = [name for name in names if experiments and setup.outputs[name].internal_sd is None]
-    wanted = [(name, False) for name in names] + [
-        (name, True) for name in measured if experiments and experiments.emulated
+    setup: Setup,
+    engine: Engine,
+    label: str,
+    evidence: Evidence,
+    names: list[str],
+    points: np.ndarray,
+    earlier: Mapping[str, Emulator] | None = None,
+) -> tuple[dict[str, Target], dict[str, Any]]:
+    """For those outputs that have runs enough, with an account of each. `earlier` emulators speed up the fits."""
+    priors = {
+        name: one.prior for name, one in (earlier or {}).items() if len(one.y) >= _RUNS_TO_TRUST and not one.prior.fast
+    }
+    wanted = [
+        _Wanted(name, setup.simulator.outputs.index(name), setup.outputs[name], priors.get(name)) for name in names
     ]
-    active = [name in wave.active for name in simulator.inputs] if wave.active else None
-    tasks = [(columns[name], internal, active) for name, internal in wanted]
-    emulators = dict(zip(wanted, engine.map(label, evidence.emulate, tasks), strict=True))
+    batch = max(_BATCH_BYTES // (evidence.runs.x.nbytes + 1), 1)
     targets = {}
-    for name in names:
-        if (emulator := emulators[name, False]) is None:
-            continue
-        output = setup.outputs[name]
-        size = observed = np.nan if output.forecast else output.observation
-        if np.isnan(observed):
-            size = emulator.cross_expectation(points[:, : len(simulator.inputs)]).mean()
-        internal: float | Emulator = absolute(output.internal_sd, size)
-        if experiments and name in measured:
-            internal = _internal_sd(name, experiments.sd[:, columns[name]], emulators.get((name, True)))
-        sds = absolute(output.measurement_sd, size), absolute(output.external_sd, size)
-        targets[name] = Target(emulator, observed, *sds, internal, summed=wave.discrepancy == "sum")
-    return targets
+    accounts = {}
+    shared: dict[bytes, np.ndarray] = {}
+    for start in range(0, len(names), batch):
+        found = engine.map(label, partial(_make_target, evidence, points), wanted[start : start + batch])
+        for name, made in zip(names[start:], found, strict=False):
+            if made:
+                targets[name], accounts[name] = made
+                targets[name].emulator.share_inputs(shared)
+    return targets, accounts
 
 
 def discrepancy_correlation(setup: Setup, evidence: Evidence, names: list[str]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """The [forcing] section of a config."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -15,7 +17,7 @@ MAX_GAUGES = 200
 
 _Name = Annotated[str, Field(min_length=1)]
 _Positive = Annotated[float, Field(gt=0)]
-_OF_ONE_FILE = "time", "names", "sheet", "select"
+_OF_ONE_FILE = "time", "time_format", "names", "sheet", "select"
 
 
 def _zone(name: str) -> str:
@@ -25,6 +27,25 @@ def _zone(name: str) -> str:
         raise ValueError('give the name of a time zone, such as "Europe/London"') from None
 
 
+def _time_format(spelling: str) -> str:
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(spelling), spelling)
+    except (ValueError, re.error):
+        spelling = ""
+    if "%y" not in spelling.lower():
+        raise ValueError('give the codes of Python\'s strptime, with a year, such as "%d/%m/%Y %H:%M"')
+    return spelling
+
+
+def _not_zero(scale: float) -> float:
+    if not scale:
+        raise ValueError("give the factor that turns the file's numbers into the units, such as 0.1 or -1")
+    return scale
+
+
+_Scale = Annotated[float, Field(ge=-1e12, le=1e12), AfterValidator(_not_zero)]
+
+
 class Source(TableSettings):
     """Where readings are, and how to take them. What is not set comes from the enclosing section."""
 
@@ -32,6 +53,7 @@ class Source(TableSettings):
     names: list[str] | None = None
     select: dict[str, str | int | float] | None = None
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], AnyCase] | None = None
+    time_format: Annotated[str, AfterValidator(_time_format)] | None = None
     not_missing: Annotated[list[float], AsList] | None = None
     timezone: Annotated[str, AfterValidator(_zone)] | None = None
     stamp: Annotated[Literal["start", "end"], AnyCase] | None = None
@@ -48,13 +70,17 @@ class Source(TableSettings):
 class Series(Source):
     column: _Name
     units: str
+    scale: _Scale | None = None
+    accumulated: bool | None = None
     negative: Annotated[Literal["refuse", "zero", "gap"], AnyCase] = "refuse"
 
 
 def _measuring(quantity: units.Quantity) -> Callable[[Any], Any]:
     def check(series: Any) -> Any:
-        if not quantity.unit(series.units):
+        if not (unit := quantity.unit(series.units)):
             raise ValueError(f"the units {series.units!r} are not known for this series. Use {quantity.examples}")
+        if series.accumulated and not unit.per_step:
+            raise ValueError('a running total is an amount, so accumulated needs units such as "mm", and not a rate')
         return series
 
     return check
@@ -63,6 +89,8 @@ def _measuring(quantity: units.Quantity) -> Callable[[Any], Any]:
 class Gauge(Source):
     column: _Name
     units: str | None = None
+    scale: _Scale | None = None
+    accumulated: bool | None = None
     weight: _Positive | None = None
     x: float | None = None
     y: float | None = None
@@ -107,7 +135,7 @@ class Rain(Series):
         return self
 
     def series(self) -> list[Series]:
-        shared = {"units": self.units, "negative": self.negative}
+        shared = self.model_dump(include={"units", "scale", "accumulated", "negative"})
         own = [gauge.within(self).model_dump(exclude={"weight", "x", "y"}, exclude_none=True) for gauge in self.gauges]
         return [Series.model_validate(shared | keys) for keys in own] or [self]
 
@@ -178,6 +206,7 @@ class ForcingSection(Period, Source):
     step: Duration | None = None
     area_km2: _Positive | None = None
     utc_offset: Annotated[float, Field(ge=-12, le=14)] | None = None
+    check_climate: bool = True
     rain: Annotated[Rain, AfterValidator(_measuring(units.RAIN))]
     pet: Annotated[Series, AfterValidator(_measuring(units.PET))] | None = None
     flow: Annotated[Series, AfterValidator(_measuring(units.FLOW))] | None = None

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hpcmfp.errors import InputError
 from hpcmfp.forcing.config import Series, Source
-from hpcmfp.forcing.readings import Rows
+from hpcmfp.forcing.rows import Rows
 from hpcmfp.forcing.units import DAY, Quantity
 from hpcmfp.readers.tables.series import NETCDF, Records, read_netcdf, read_table
 from hpcmfp.readers.tables.tables import Table
@@ -35,7 +35,9 @@ def _read(source: Source, columns: Sequence[str]) -> Records:
         records = read_netcdf(source.path, columns, source.time, select, missing, source.stamp == "end")
     else:
         table = Table(source.path, [*columns, *(source.time or ())], source.names, source.sheet)
-        records = read_table(table, columns, source.time, select, source.date_order, source.decimal, missing)
+        records = read_table(
+            table, columns, source.time, select, source.date_order, source.time_format, source.decimal, missing
+        )
     if source.timezone and not records.is_utc and not _is_daily(records):
         return records._replace(time=_in_utc(records.time, source), is_utc=True)
     return records
@@ -45,7 +47,13 @@ def _is_daily(records: Records) -> bool:
     return not (np.diff(records.time).astype(int) % DAY).any()
 
 
+def _stamped(series: Series) -> Series:
+    """A running total holds what has fallen up to its time."""
+    return series.model_copy(update={"stamp": "end"}) if series.accumulated and not series.stamp else series
+
+
 def read_rows(wanted: Mapping[str, tuple[Series, Quantity]], utc_offset: float | None) -> dict[str, Rows]:
+    wanted = {key: (_stamped(series), quantity) for key, (series, quantity) in wanted.items()}
     groups = defaultdict(list)
     for key, (series, _) in wanted.items():
         groups[series.model_dump_json(include=set(Source.model_fields))].append(key)
@@ -59,7 +67,7 @@ def read_rows(wanted: Mapping[str, tuple[Series, Quantity]], utc_offset: float |
         for key in keys:
             series, quantity = wanted[key]
             values, units = records.values[series.column], records.units.get(series.column, "")
-            rows[key] = Rows(key, series, quantity, time, values, units)
+            rows[key] = Rows(key, series, quantity, time, values, units).as_amounts()
     if len(paths_by_clock) > 1 and utc_offset is None:
         raise InputError(
             f"The times in {paths_by_clock[True]} have a zone, and those in {paths_by_clock[False]} have none. "

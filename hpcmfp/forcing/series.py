@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcmfp.errors import InputError
+from hpcmfp.forcing.climate import check_climate
 from hpcmfp.forcing.config import WEATHER, ForcingSection
 from hpcmfp.forcing.gauges import areal_rain, catchment_outline
 from hpcmfp.forcing.periods import first_second, last_second, name_duration
-from hpcmfp.forcing.readings import Grid, Readings, Rows, clock_change_advice, name_time
+from hpcmfp.forcing.readings import Grid, Readings, clock_change_advice, name_time
+from hpcmfp.forcing.rows import Rows
 from hpcmfp.forcing.units import DAY, FLOW, PET, RAIN, TEMPERATURE
 
 __all__ = ["Forcing", "ForcingSection", "load_forcing"]
 
 MAX_GAUGE_STEPS = 10**8
-
-_HIGHEST_MEAN = {"rain": 75.0, "pet": 20.0}  # mm/day
-_RUNOFF_RATIOS = 1e-5, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,23 +188,6 @@ def _flow(rows: Rows, grid: Grid, section: ForcingSection) -> np.ndarray:
     return flow
 
 
-def _check_climate(forcing: Forcing) -> None:
-    """Wrong units can give possible readings, but over a year they give an impossible climate."""
-    rain, flow, year = forcing.rain, forcing.flow, 365 / forcing.step_days
-    for name, series in ("rain", rain), ("pet", forcing.pet):
-        if len(series) >= year and series.mean() > _HIGHEST_MEAN[name]:
-            raise InputError(
-                f"forcing.{name} comes to {365 * series.mean():,.0f} mm a year, which no place has. Check its units."
-            )
-    if flow is not None and (seen := ~np.isnan(flow)).sum() >= year:
-        fallen, left = rain[seen].mean(), flow[seen].mean()
-        if left and not _RUNOFF_RATIOS[0] * fallen <= left <= _RUNOFF_RATIOS[1] * fallen:
-            raise InputError(
-                f"The mean flow is {left:.3g} mm/day, against {fallen:.3g} of rain. "
-                "Check the units of both, and forcing.area_km2."
-            )
-
-
 def load_forcing(section: ForcingSection) -> Forcing:
     from hpcmfp.forcing.files import read_rows
 
@@ -238,6 +220,6 @@ def load_forcing(section: ForcingSection) -> Forcing:
         temperature = _complete(rows["forcing.temperature"], grid, section)
         hashed.append(_Derived(temperature, [temperature], "temperature"))
     time = grid.edges[:-1].astype("M8[s]")
-    forcing = Forcing(time, grid.step / DAY, rain.values, pet.values, flow, temperature, _checksum(grid, hashed))
-    _check_climate(forcing)
-    return forcing
+    if section.check_climate:
+        check_climate(grid.step / DAY, rain.values, pet.values, flow, temperature, "weather" if weather else "pet")
+    return Forcing(time, grid.step / DAY, rain.values, pet.values, flow, temperature, _checksum(grid, hashed))

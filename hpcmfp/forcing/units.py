@@ -22,11 +22,18 @@ class Unit(NamedTuple):
         return values / area_km2 if self.per_area and area_km2 else values
 
 
+_MULTIPLE = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d\d?)?) ?([a-z°%].*)")
 _SPELLINGS = {
     r"³": "3",
     r"²": "2",
+    r"[\[\]{}]|^\((?=.*\)$)|(?<=[^(])\)$": "",
     r"\*\*|\^|°|deg(rees?)?[ _]?": "",
-    r"[ .]?\b([a-z]+)-([12])\b": r"/\1\2",
+    r"_": " ",
+    r" ?\b(of )?(liquid )?(water( equivalent)?|h2o|w\.?e\.?)(?=$|[ /])": "",
+    r"\bmillimet(re|er)s?\b": "mm",
+    r"\bcentimet(re|er)s?\b": "cm",
+    r"\bmet(re|er)s?\b": "m",
+    r"[ .*]?\b([a-z]+)-([12])\b": r"/\1\2",
     r"(?<=[a-z])1\b": "",
     r" per ": "/",
     r" ": "",
@@ -40,7 +47,10 @@ _SPELLINGS = {
     r"^ft3/s$": "cfs",
     r"^celsius$": "c",
     r"^kelvin$": "k",
+    r"^fahrenheit$": "f",
     r"^percent$": "%",
+    r"^(1|0-1)$": "fraction",
+    r"^mb$": "mbar",
 }
 
 
@@ -52,10 +62,14 @@ class Quantity:
     highest: float | None  # None for the heaviest rain on record
 
     def unit(self, spelling: str) -> Unit | None:
-        spelling = spelling.strip().lower()
+        """A number may come first, as in "0.1 mm"."""
+        factor, spelling = 1.0, spelling.strip().lower()
+        if multiple := _MULTIPLE.fullmatch(spelling):
+            factor, spelling = float(multiple[1]), multiple[2]
         for pattern, replacement in _SPELLINGS.items():
             spelling = re.sub(pattern, replacement, spelling)
-        return self.units.get(spelling)
+        unit = self.units.get(spelling)
+        return unit._replace(scale=unit.scale * factor) if unit and factor else None
 
     def ceiling(self, seconds: np.ndarray) -> np.ndarray | float:
         # World records lie below 500 mm times the square root of the hours.
@@ -63,7 +77,7 @@ class Quantity:
 
 
 def _amounts(scales: dict[str, float]) -> dict[str, Unit]:
-    per_day = {"s": DAY, "min": 1440, "h": 24, "day": 1}
+    per_day = {"s": DAY, "min": 1440, "h": 24, "3h": 8, "3hr": 8, "6h": 4, "6hr": 4, "day": 1}
     rates = {f"{name}/{time}": Unit(scale * n) for name, scale in scales.items() for time, n in per_day.items()}
     return rates | {name: Unit(scale, per_step=True) for name, scale in scales.items()}
 

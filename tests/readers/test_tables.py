@@ -137,6 +137,9 @@ SPELLINGS = [
     "%Y-%m-%d|%H:%M",
     "%Y%m%d|%H%M",
     "%Y|%m|%d|%H|%M",
+    "%Y.0|%m.00|%d.000e+00|%H|%M",
+    "%Y|%j|%H%M",
+    "%Y|%j|%H|%M",
 ]
 
 
@@ -145,6 +148,28 @@ def test_dates_in_any_spelling(start, spelling):
     times = [start.replace(second=0, microsecond=0) + timedelta(hours=20 * step) for step in range(80)]
     columns = zip(*(time.strftime(spelling).split("|") for time in times), strict=True)
     assert read_times(dict(zip("abcde", columns, strict=False)), None)[0].tolist() == times
+
+
+@given(st.datetimes(datetime(1940, 1, 1), datetime(2039, 1, 1)), st.sampled_from(["%Y%j %H.%M", "%Hh%M|%y-%d-%m"]))
+def test_any_spelling_can_be_given(start, spelling):
+    times = [start.replace(year=2004, second=0, microsecond=0) + timedelta(hours=20 * step) for step in range(9)]
+    columns = dict(zip("ab", zip(*(time.strftime(spelling).split("|") for time in times), strict=True), strict=False))
+    assert read_times(columns, None, spelling.replace("|", " "))[0].tolist() == times
+
+
+def test_days_of_the_year_are_told_from_months_and_checked():
+    assert read_times({"year": ["2003"], "DOY": ["2"]}, None)[0] == np.datetime64("2003-01-02")
+    with pytest.raises(CellError, match="not a date"):
+        read_times({"year": ["2003"], "month": ["2"]}, None)
+    for day in "0", "366":
+        with pytest.raises(CellError, match="not a day of that row's year"):
+            read_times({"year": ["2003"], "yday": [day]}, None)
+
+
+def test_numbers_that_fill_their_fixed_widths_are_parted():
+    rows = [(5, 1.5), (1250, -99.25), (3, 4)]
+    columns = read("depth y\n" + "".join(f"{depth:4d}{y:6.2f}\r\n" for depth, y in rows))
+    assert list(zip(columns["depth"], columns["y"], strict=True)) == rows
 
 
 def test_ambiguous_dates_need_a_setting():

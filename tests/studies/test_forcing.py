@@ -15,34 +15,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pykrige import OrdinaryKriging
 
-from hpcmfp.config import validate
 from hpcmfp.errors import InputError
 from hpcmfp.forcing import config as forcing_config
 from hpcmfp.forcing.readings import Grid, Readings
-from hpcmfp.forcing.series import ForcingSection, load_forcing
+from tests.studies.forcing_files import SERIES, hours, load, series, write
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/forcing.md").read_text()
 EXAMPLES = [tomllib.loads(block)["forcing"] for block in re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)]
 PONTBREN, CAMELS_GB, BOW, CARAVAN, CAMELS_US, GAUGES, WEATHER = EXAMPLES
-SERIES = "rain", "pet", "flow"
-
-
-def series(column, units="mm/day", **settings):
-    return {"column": column, "units": units, **settings}
-
-
-def load(base=None, **settings):
-    base = base or {"path": "data.csv"} | {name: series(name) for name in SERIES}
-    return load_forcing(validate(ForcingSection, base | settings, "forcing"))
-
-
-def write(time, path="data.csv", **columns):
-    pd.DataFrame({"time": time} | (dict.fromkeys(SERIES, 1.0) | columns)).to_csv(path, index=False)
-
-
-def hours(count, start="2003-01-01", step="h"):
-    return pd.date_range(start, periods=count, freq=step)
 
 
 @pytest.fixture
@@ -116,11 +97,18 @@ def test_camels_us(catchments):
         ("m3 s-1", 17.28),
         ("cfs", 0.489315),
         ("ML/day", 0.2),
+        ("0.1 mm", 4.8),
+        ("m of water equivalent", 48000),
+        ("millimeters per day", 2),
+        ("[mm/d]", 2),
+        ("mm H2O/s", 172800),
+        ("kg m**-2 d**-1", 2),
+        ("mm/3hr", 16),
     ],
 )
 def test_units(units, mm_day):
-    write(hours(3), flow=2)
-    assert_allclose(load(flow=series("flow", units), area_km2=10).flow, mm_day, rtol=1e-6)
+    write(hours(3), flow=0.002)
+    assert_allclose(load(flow=series("flow", units), area_km2=10).flow, mm_day / 1000, rtol=1e-6)
 
 
 def test_codes_and_absent_rows_are_gaps_in_flow():
@@ -348,7 +336,7 @@ def test_evaporation_equals_pyets(latitude, moisture):
     limits = {"tmax": (9, 30), "tmin": (-9, 9), "wind": (0, 9), "n": (0, 3), "ea": (0.2, 1)}
     limits |= {"rh": (30, 99), "rhmax": (70, 99), "rhmin": (20, 70)}
     data = pd.DataFrame({name: random.uniform(*pair, len(days)) for name, pair in limits.items()}, days)
-    write(days, **{name: column.to_numpy() for name, column in data.items()}, rain=4.0)
+    write(days, **{name: column.to_numpy() for name, column in data.items()}, rain=2.0, flow=0.5)
     known = {"humidity": series("rh", "%"), "vapour_pressure": series("ea", "kPa")}
     known |= {"max_humidity": series("rhmax", "%"), "min_humidity": series("rhmin", "%")}
     weather = {"latitude": latitude, "elevation": 700, "wind_height": 2} | {name: known[name] for name in moisture}
@@ -385,14 +373,3 @@ def test_fao_56_example_19_hourly():
 def test_every_setting_is_documented():
     sections = [value for value in vars(forcing_config).values() if hasattr(value, "model_fields")]
     assert [key for section in sections for key in section.model_fields if f"`{key}`" not in PAGE] == []
-
-
-@pytest.mark.parametrize(
-    ("name", "units", "message"),
-    [("rain", "mm/h", "35,040 mm a year"), ("pet", "mm/h", "no place has"), ("flow", "l/s", "area_km2")],
-)
-def test_a_slip_of_units_gives_an_impossible_climate(name, units, message):
-    write(hours(400, step="D"), rain=4.0)
-    assert load().rain.mean() == 4
-    with pytest.raises(InputError, match=message):
-        load(**{name: series(name, units)}, area_km2=5e5)

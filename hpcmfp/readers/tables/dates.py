@@ -1,14 +1,18 @@
 """Columns of text as times. The order of day and month is settled by the whole column or by a setting."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
+from hpcmfp.readers.tables.layout import fold
 from hpcmfp.readers.tables.numbers import CellError
 
+DAY_OF_YEAR = "yday", "doy", "jday", "day of year", "dayofyear", "julian day"
+
+_FLOAT = re.compile(r"\d+\.\d*([eE][+-]?\d\d?)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 _CLOCK = re.compile(
     r"(?:^|[ t_,]+)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
@@ -65,7 +69,7 @@ def _days(name: str, texts: Sequence[str], order: str | None) -> np.ndarray:
         fault = f"is not a date with the {_ORDERS[each]}, as others are. Correct it"
         if unread.all():
             fault = f"is not a date with the {_ORDERS[order]}" if order else "is not a date such as 2008-12-31 09:00"
-            fault += ". Correct it, or set time to the column of dates, or to those of year, month, day and so on"
+            fault += ". Correct it, or set time to the columns of the date, or time_format to its spelling"
         if re.fullmatch(r"\d{5}([.,]\d+)?", texts[unread.argmax()]):
             fault = "looks like a spreadsheet's count of days. Format the column as dates, and save it again"
         raise CellError(name, unread.argmax(), fault)
@@ -82,19 +86,60 @@ def _days(name: str, texts: Sequence[str], order: str | None) -> np.ndarray:
     return first.astype("M8[s]")[rows]
 
 
-def _joined(columns: Sequence[Sequence[str]]) -> Sequence[str]:
-    """From a date and a time of day, or from year, month, day, hour, minute and second."""
-    if len(columns) == 1:
-        return columns[0]
-    date_parts, texts = 1 if len(columns) == 2 else 3, []
-    has_minutes = len(columns) == date_parts + 1 and any(re.fullmatch(r" *\d{3,4} *", cell) for cell in columns[-1])
-    for row in zip(*columns, strict=True):
-        parts = [re.sub(r"\.0+$", "", cell.strip()) for cell in row]
-        clock = ":".join(part.zfill(2) if part else "?" for part in parts[date_parts:])
+def _whole(cell: str) -> str:
+    """Without the decimals or the exponent that a program gave a whole number."""
+    text = cell.strip()
+    if _FLOAT.fullmatch(text) and float(text).is_integer():
+        return f"{float(text):.0f}"
+    return text
+
+
+def _counts_days_of_year(columns: Mapping[str, Sequence[str]]) -> bool:
+    (_, years), (name, days), *_ = columns.items()
+    if not (re.fullmatch(r"\d{4}", years[0]) and all(re.fullmatch(r"\d{1,3}", day) for day in set(days))):
+        return False
+    return fold(name) in DAY_OF_YEAR or max(map(int, set(days))) > 31
+
+
+def _from_days_of_year(name: str, years: Sequence[str], days: Sequence[str]) -> list[str]:
+    dates = pd.to_datetime(
+        [f"{year} {day}" for year, day in zip(years, days, strict=True)], format="%Y %j", errors="coerce"
+    )
+    is_wrong = dates.isna() | (dates.dayofyear != np.array(days, int))  # day 366 of a short year runs on to the next
+    if is_wrong.any():
+        raise CellError(name, is_wrong.argmax(), "is not a day of that row's year, counted from 1. Correct it")
+    return dates.strftime("%Y-%m-%d").tolist()
+
+
+def _joined(columns: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    """From the columns of a date, and then those of a time of day. A date is one column, or two or three numbers."""
+    names, cells = list(columns), list(columns.values())
+    if len(cells) > 1 and _counts_days_of_year(columns):
+        dates, clocks = _from_days_of_year(names[1], *cells[:2]), cells[2:]
+    elif len(cells) > 2:
+        dates, clocks = list(map("-".join, zip(*cells[:3], strict=True))), cells[3:]
+    else:
+        dates, clocks = list(cells[0]), cells[1:]
+    if not clocks:
+        return dates
+    has_minutes = len(clocks) == 1 and any(re.fullmatch(r"\d{3,4}", cell) for cell in clocks[0])
+    texts = []
+    for date, *parts in zip(dates, *clocks, strict=True):
+        clock = ":".join(part.zfill(2) if part else "?" for part in parts)
         if clock.isdigit():
             clock = f"{clock[:-2] or 0}:{clock[-2:]}" if has_minutes else f"{clock}:00"
-        texts.append(f"{'-'.join(parts[:date_parts])} {clock}")
+        texts.append(f"{date} {clock}")
     return texts
+
+
+def _as_formatted(name: str, columns: Iterable[Sequence[str]], time_format: str) -> tuple[np.ndarray, bool]:
+    texts = [" ".join(map(str.strip, cells)) for cells in zip(*columns, strict=True)]
+    is_utc = "%z" in time_format.lower()
+    times = pd.to_datetime(texts, format=time_format, errors="coerce", utc=is_utc)
+    if times.hasnans:
+        row = times.isna().argmax()
+        raise CellError(name, row, f"gives the time {texts[row][:60]!r}, which does not fit time_format. Correct one")
+    return (times.tz_convert(None) if is_utc else times).round("s").to_numpy("M8[s]"), is_utc
 
 
 def _refuse_swapped(name: str, times: np.ndarray) -> None:
@@ -109,10 +154,17 @@ def _refuse_swapped(name: str, times: np.ndarray) -> None:
             raise CellError(name, falls.argmax() + 1, fault)
 
 
-def read_times(columns: Mapping[str, Sequence[str]], order: str | None) -> tuple[np.ndarray, bool]:
+def read_times(
+    columns: Mapping[str, Sequence[str]], order: str | None, time_format: str | None = None
+) -> tuple[np.ndarray, bool]:
     """Times to the second, and whether they had offsets, in which case they are now in UTC."""
-    name, cells = next(iter(columns)), _joined(list(columns.values()))
-    times, is_utc = _times(name, cells, "ymd" if len(columns) > 2 else order)
+    name = next(iter(columns))
+    if len(columns) > 1 or _FLOAT.fullmatch(columns[name][0].strip()):
+        columns = {key: list(map(_whole, cells)) for key, cells in columns.items()}
+    if time_format:
+        times, is_utc = _as_formatted(name, columns.values(), time_format)
+    else:
+        times, is_utc = _times(name, _joined(columns), "ymd" if len(columns) > 2 else order)
     _refuse_swapped(name, times)
     return times, is_utc
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
@@ -26,6 +27,8 @@ SPACES = {
 }
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+_FIXED_WIDTH_LINES = 10_000  # over a year of hours, so that some month and day have one digit
+_is_numbers = re.compile(r" *[-\d][-+.\deE ]*\n?").fullmatch
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d+)"')
 
 Row = tuple[int, list[str]]  # the line's number and its cells
@@ -43,9 +46,24 @@ def _lines(path: Path, text: bytes) -> Iterator[str]:
         yield line
 
 
+def _fixed_ends(path: Path, text: bytes) -> list[int]:
+    """Where each column ends, if numbers stand right-aligned in fixed widths, and some fill theirs and run together."""
+    layouts: set[tuple[int, ...]] = set()
+    for line in filter(_is_numbers, islice(_lines(path, text), _FIXED_WIDTH_LINES)):
+        layouts.add(tuple(cell.end() for cell in re.finditer(r"\S+", line)))
+        if len({ends[-1] for ends in layouts}) > 1:
+            return []
+    fullest = max(layouts, key=len, default=())
+    return list(fullest) if len(layouts) > 1 and all(set(ends) <= set(fullest) for ends in layouts) else []
+
+
 def _split(path: Path, text: bytes, separator: str) -> Iterator[Row]:
     if separator in SPACES:
+        ends = _fixed_ends(path, text)
         for number, line in enumerate(_lines(path, text), 1):
+            if ends and _is_numbers(line) and len(line.rstrip()) == ends[-1]:
+                fields = [line[start:end].split() for start, end in pairwise([0, *ends])]
+                line = " ".join(field[0] for field in fields) if all(len(field) == 1 for field in fields) else line
             yield number, [quoted or bare for quoted, bare in SPACES[separator].findall(line)]
         return
     reader, number = csv.reader(_lines(path, text), delimiter=separator, skipinitialspace=True), 0

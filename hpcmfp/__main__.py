@@ -1,6 +1,6 @@
 import sys
 
-from hpcmfp.cli import main
+from hpcmfp.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -1,14 +1,16 @@
 """What Python users get back from a study."""
 
-from functools import wraps
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hpcmfp.batch.progress import showing_notices
 from hpcmfp.batch.store.store import Store
+from hpcmfp.config import Config
 from hpcmfp.report import contents
-from hpcmfp.studies import runner
 
 if TYPE_CHECKING:
+    from distributed import Client
     from xarray import Dataset
 
 
@@ -32,12 +34,49 @@ class Result(dict[str, Any]):
         return html(contents.title(store), list(contents.sections(store)), whole_page=False)
 
 
-@wraps(runner.run, assigned=["__doc__"])
-def run(config: Any, out: Path | str, **options: Any) -> Result:
-    return Result(runner.run(config, out, **options), Path(out).resolve())
+def run(
+    config: Config,
+    out: Path | str,
+    *,
+    workers: int | None = None,
+    cluster: Config | None = None,
+    client: "Client | None" = None,
+    settings: Sequence[str] = (),
+) -> Result:
+    """Run a study, or whatever part of it the store `out` still lacks.
+
+    Give at most one of `workers`, `cluster` and `client`.
+
+    Args:
+        config: The study's TOML file, or a mapping of the same shape.
+        out: The store to make or to resume.
+        workers: The number of local workers. By default there is one for each core.
+        cluster: A SLURM profile, as a TOML file or a mapping.
+        client: A Dask client of your own, which is left open. Its workers need hpcmfp, and access to `out`.
+        settings: Values that override the config's, as for `--set`, such as `["model.c=[5,15]"]`.
+
+    Returns:
+        The mapping that `hpcmfp report --json` prints.
+
+    Raises:
+        InputError: The config, its data or the store cannot be used.
+        RunError: The run stopped before its end. Finished chunks are kept, so call this again to go on.
+    """
+    from hpcmfp.studies import runner
+
+    with showing_notices():
+        values = runner.run(config, out, workers=workers, cluster=cluster, client=client, settings=settings)
+    return Result(values, Path(out).resolve())
 
 
 def load(store: Path | str) -> Result:
-    """The result of a finished study."""
+    """Read the result of a finished study.
+
+    Args:
+        store: The folder that was given as `out`.
+
+    Raises:
+        InputError: It is no store, or its study is not finished.
+    """
     found = Store(store)
     return Result(found.result(), found.path)

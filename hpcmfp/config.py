@@ -136,23 +136,46 @@ def _follow(schema: Any, location: Sequence[str | int]) -> tuple[str, list[str]]
     return name, list(_fields(options))
 
 
-def validate(schema: type[Schema], raw: Any, section: str = "") -> Schema:
+def _refuse_truth_for_numbers(raw: Any, parsed: Any, name: str) -> None:
+    """pydantic reads true as 1. Its strict mode does not, but would also refuse 1e6 for a count."""
+    if isinstance(parsed, list | tuple):
+        items = raw if isinstance(raw, list | tuple) else [raw]  # one item may stand for a list
+        for item, found in zip(items, parsed, strict=False):
+            _refuse_truth_for_numbers(item, found, name)
+    elif isinstance(raw, Mapping):
+        if isinstance(parsed, BaseModel):
+            fields = type(parsed).model_fields.items()
+            parsed = {field.alias or key: getattr(parsed, key) for key, field in fields}
+        for key, item in raw.items():
+            found = parsed.get(key) if isinstance(parsed, Mapping) else getattr(parsed, str(key), None)
+            _refuse_truth_for_numbers(item, found, f"{name}.{key}")
+    elif isinstance(raw, bool) and type(parsed) in (int, float):
+        raise InputError(f"{name.lstrip('.')} = {str(raw).lower()}: give a number, not true or false.")
+
+
+def validate(schema: type[Schema], raw: Any, section: str = "", document: str = "config") -> Schema:
+    """`section` is where `raw` stands in its file, and `document` is what users call that file."""
     try:
-        return schema.model_validate(raw)
+        parsed = schema.model_validate(raw)
+        _refuse_truth_for_numbers(raw, parsed, section)
+        return parsed
     except ValidationError as failure:
         # A misspelt key explains other errors. Of a union's members, the one that got furthest was meant.
         error = min(failure.errors(), key=lambda error: (error["type"] != "extra_forbidden", -len(error["loc"])))
     if error["type"] == "extra_forbidden":
         parent, keys = _follow(schema, error["loc"][:-1])
         place = (section + parent).lstrip(".")
-        raise InputError(unknown_key_message(str(error["loc"][-1]), keys, f"[{place}]" if place else "the config"))
+        raise InputError(unknown_key_message(str(error["loc"][-1]), keys, f"[{place}]" if place else f"the {document}"))
     name = (section + _follow(schema, error["loc"])[0]).lstrip(".")
     if error["type"] == "missing":
-        raise InputError(f"The config needs {name}. `hpcmfp init` writes a commented one, and docs/ lists every key.")
+        advice = "`hpcmfp init` writes a commented one" if document == "config" else "There are examples in configs/"
+        raise InputError(f"The {document} needs {name}. {advice}, and docs/ lists every key.")
     found = "" if isinstance(error["input"], dict) else f" = {str(error['input'])[:60]}"
     reason = error["msg"].removeprefix("Value error, ").removesuffix(".")
     if error["type"] == "model_type":
         reason = f"give a section with keys from {', '.join(_follow(schema, error['loc'])[1])}"
+    if document != "config":
+        found += f" in the {document}"
     raise InputError(f"{name}{found}: {reason}." if name else f"{reason}.")
 
 

@@ -1,7 +1,11 @@
 """Errors that are shown to users as a message, without a traceback."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+
+# Control characters but for the tab and the new line, and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -10,6 +14,11 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run stopped before its end. Finished chunks stay in the store."""
+
+
+def printable(text: str) -> str:
+    """With the characters that would steer a terminal spelt out, as they may be in any name from a user's file."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def unknown_key_message(key: str, known: Iterable[str], place: str) -> str:

@@ -6,12 +6,13 @@ file locks, which many shared file systems lack or keep within a node.
 
 import json
 import os
+import re
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ FOLDER = "runs"
 BEAT_SECONDS = 2.0
 LEASE_SECONDS = 60.0  # a driver on another machine is taken for dead after this long without a beat
 
+_LEAST_BEATS_WATCHED = 5  # before a store is taken over, however old the last beat looks
 _FAILURES_KEPT = 10
 _OWNED: set[Path] = set()  # by this process, which may outlive its runs
 
@@ -78,11 +80,12 @@ class Entry:
         with file.open("rb") as stream:  # opening makes NFS look afresh, which stat does not
             beat, text = os.fstat(stream.fileno()).st_mtime, stream.read()
         try:
-            return cls(file, Record(**json.loads(text)), beat)
+            saved = json.loads(text)
+            return cls(file, Record(**{key.name: saved[key.name] for key in fields(Record) if key.name in saved}), beat)
         except (ValueError, TypeError):
             return cls(file, Record(), beat)
 
-    def alive(self) -> bool | None:
+    def _alive(self) -> bool | None:
         """None if only its next beat can tell."""
         record = self.record
         if record.ended:
@@ -100,7 +103,33 @@ class Entry:
                 return False
             except psutil.AccessDenied:
                 pass
-        return None if time.time() - self.beat < LEASE_SECONDS else False
+        return None
+
+    def _beats_within(self, seconds: float) -> bool:
+        """A change of the record is a sign of life that needs no two clocks to agree."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 4)
+            now = Entry.read(self.file)
+            if now != self:
+                return not now.record.ended
+        return False
+
+    @property
+    def _lease_left(self) -> float:
+        """Only a guess, as the beat's time is by the clock of the file server or of the driver's node."""
+        return LEASE_SECONDS - abs(time.time() - self.beat)
+
+    def seems_running(self) -> bool:
+        """For onlookers, who are answered at once if the last beat looks recent."""
+        alive = self._alive()
+        return (self._lease_left > 0 or self._beats_within(2 * BEAT_SECONDS)) if alive is None else alive
+
+    def holds_the_store(self) -> bool:
+        alive = self._alive()
+        return (
+            self._beats_within(max(self._lease_left, _LEAST_BEATS_WATCHED * BEAT_SECONDS)) if alive is None else alive
+        )
 
     def token(self) -> str | None:
         """The secret part of the dashboard's address; None for all but the run's owner."""
@@ -113,21 +142,26 @@ class Entry:
         self.file.with_suffix(".cancel").touch()
 
 
+def _names(folder: Path) -> list[str]:
+    """From a listing, since NFS remembers for up to a minute that a name which was looked up was not there."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except FileNotFoundError:
+        return []
+
+
 def _files(store: Path) -> list[Path]:
-    return sorted((store / FOLDER).glob("[0-9]*.json"), key=lambda file: int(file.stem))
+    """Other files are passed over, such as the copies that a sync tool makes."""
+    names = filter(re.compile(r"[1-9][0-9]*\.json").fullmatch, _names(store / FOLDER))
+    return sorted((store / FOLDER / name for name in names), key=lambda file: int(file.stem))
+
+
+def owns_a_store() -> bool:
+    return bool(_OWNED)
 
 
 def history(store: Path) -> list[Entry]:
     return [Entry.read(file) for file in _files(store)]
-
-
-def _is_held(entry: Entry) -> bool:
-    deadline = time.monotonic() + LEASE_SECONDS
-    while (alive := (now := Entry.read(entry.file)).alive()) is None and time.monotonic() < deadline:
-        if now.beat != entry.beat:
-            return True
-        time.sleep(BEAT_SECONDS / 4)
-    return bool(alive)
 
 
 class Cancelled(RunError):
@@ -170,11 +204,15 @@ class Journal:
     def note_failure(self, what: str, log: str = "") -> None:
         self.record.failures = [*self.record.failures, {"what": what, "log_tail": log}][-_FAILURES_KEPT:]
 
+    @property
+    def cancelled(self) -> bool:
+        return self.file.with_suffix(".cancel").name in _names(self.file.parent)
+
     def check(self) -> None:
         """Raises if this driver must stop."""
-        if self.file.with_suffix(".cancel").exists():
+        if self.cancelled:
             raise Cancelled("The run was stopped by `hpcmfp cancel`.")
-        if self.file.with_stem(str(int(self.file.stem) + 1)).exists():
+        if f"{int(self.file.stem) + 1}.json" in _names(self.file.parent):
             raise RunError("This run gave no sign of life for a while, and another has taken over its store.")
 
 
@@ -183,7 +221,7 @@ def _claim(store: Path, patience: float, submitted: bool) -> Journal:
     deadline = time.monotonic() + patience
     while True:
         last = next((Entry.read(file) for file in _files(store)[-1:]), None)
-        if not (last and _is_held(last)):
+        if not (last and last.holds_the_store()):
             journal = Journal(store / FOLDER / f"{int(last.file.stem) + 1 if last else 1}.json", submitted)
             with suppress(FileExistsError):  # another driver was quicker
                 journal.create()
@@ -212,7 +250,7 @@ def claim(store: Path, patience: float = 0, submitted: bool = False) -> Iterator
         yield journal
         record.ended = record.ended or "finished"
     except (KeyboardInterrupt, Cancelled):
-        record.ended = "cancelled" if journal.file.with_suffix(".cancel").exists() else "interrupted"
+        record.ended = "cancelled" if journal.cancelled else "interrupted"
         raise
     except BaseException as error:
         record.ended, record.error = "failed", str(error) or repr(error)

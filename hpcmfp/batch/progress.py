@@ -1,27 +1,46 @@
 """Show progress on stderr: a bar on a terminal, and a line now and then in a log."""
 
 import getpass
+import logging
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from hpcmfp.errors import printable
 
 _LOG_EVERY_SECONDS = 30
 
 
 def say(message: str) -> None:
-    Console(stderr=True).print(message, markup=False, highlight=False, soft_wrap=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def showing_notices() -> Iterator[None]:
+    """Say what the layers below the engine log, such as that they are compiling."""
+    logger, handler = logging.getLogger("hpcmfp"), _Saying()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def others_may_read_stderr() -> bool:
     """Whether what is said goes to a job's log, or to a file that is not private."""
-    console = Console(stderr=True)
-    if console.is_jupyter or os.isatty(2):
+    if "ipykernel" in sys.modules or os.isatty(2):
         return False
     mode = os.fstat(2).st_mode
     return "SLURM_JOB_ID" in os.environ or (stat.S_ISREG(mode) and bool(mode & (stat.S_IRGRP | stat.S_IROTH)))
@@ -40,6 +59,9 @@ def dashboard_notice(port: int, token: str, host: str | None, login: str | None)
 @contextmanager
 def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[int, float | None], None]]:
     """Yields the function to call with the chunks done and the seconds left."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.fields[label]}", markup=False),
@@ -49,7 +71,7 @@ def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[int, f
         TextColumn("{task.description}"),
     )
     with Progress(*columns, console=console, refresh_per_second=2) as bar:
-        task, logged_at = bar.add_task("", completed=done, total=total, label=label), time.monotonic()
+        task, logged_at = bar.add_task("", completed=done, total=total, label=printable(label)), time.monotonic()
 
         def show(done: int, seconds_left: float | None) -> None:
             nonlocal logged_at

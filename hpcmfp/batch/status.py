@@ -11,6 +11,7 @@ from hpcmfp.batch import journal
 from hpcmfp.batch.journal import Entry, Record
 from hpcmfp.batch.progress import dashboard_notice
 from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.calls import USERS_PATIENCE_SECONDS, NoAnswer, patiently
 from hpcmfp.batch.store.store import Store
 from hpcmfp.errors import RunError
 
@@ -18,13 +19,15 @@ _FAILURES_SHOWN = 5
 _CANCEL_SECONDS = 120
 
 
-def live_jobs(store: Path, runs: list[Entry]) -> list[slurm.Job]:
+def live_jobs(store: Path, runs: list[Entry], patience: float = USERS_PATIENCE_SECONDS) -> list[slurm.Job]:
     """SLURM is asked only about a store that has used it."""
-    return slurm.live_jobs(store) if any(run.record.logs for run in runs) and shutil.which("squeue") else []
+    if not (any(run.record.logs for run in runs) and shutil.which("squeue")):
+        return []
+    return patiently(lambda: slurm.live_jobs(store), patience)
 
 
 def _is_running(runs: list[Entry]) -> bool:
-    return bool(runs) and runs[-1].alive() is not False
+    return bool(runs) and runs[-1].seems_running()
 
 
 def this_submission(runs: list[Entry]) -> list[Record]:
@@ -45,7 +48,7 @@ def _failed_starts(records: list[Record], live: list[slurm.Job]) -> list[dict[st
     return [
         {"what": f"Job {number} ended before it could drive the study", "log_tail": slurm.log_tail(logs, number)}
         for number, logs in later
-        if number not in known and logs and (Path(logs) / f"{number}.log").exists()
+        if number not in known and logs and slurm.log_file(logs, number).exists()
     ][-1:]
 
 
@@ -98,7 +101,7 @@ def status(store: Store) -> dict[str, Any]:
         "seconds_left": last.seconds_left if running else None,
         "workers": last.workers if running else 0,
         "dashboard": _dashboard(runs[-1]) if running else None,
-        "jobs": [job._asdict() | {"hopeless": job.hopeless} for job in live],
+        "jobs": [job._asdict() for job in live],
         "failures": failures[-_FAILURES_SHOWN:],
         "error": last.error if state == "failed" else None,
         **_costs([run.record for run in runs], progress["complete"]),
@@ -114,15 +117,16 @@ def cancel(store: Store) -> int:
         if running := _is_running(runs):
             with suppress(OSError):  # on a full disk the jobs can still be cancelled
                 runs[-1].ask_to_stop()
-        live = live_jobs(store.path, runs)
+        live = live_jobs(store.path, runs, _CANCEL_SECONDS)
         if not (running or live):
             break
         if time.monotonic() > deadline:
             busy = f"process {runs[-1].record.pid} on {runs[-1].record.host}" if running else f"job {live[0].id}"
             raise RunError(f"The run was told to stop, but {busy} has not ended yet. Look again with `hpcmfp status`.")
-        slurm.cancel(job for job in live if job.id not in cancelled)
-        cancelled |= {job.id for job in live}
-        time.sleep(1)
+        with suppress(NoAnswer):  # it is tried again
+            slurm.cancel(job for job in live if job.id not in cancelled)
+            cancelled |= {job.id for job in live}
+        time.sleep(0.5)
     for keys in {Path(run.record.keys) for run in runs if run.record.keys}:  # a killed driver's
         if keys.name == f".keys-{slurm.tag(store.path)}":
             shutil.rmtree(keys, ignore_errors=True)

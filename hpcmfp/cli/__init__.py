@@ -1,30 +1,47 @@
 """The `hpcmfp` command. Arguments are parsed before anything heavy is imported."""
 
-import signal
+import gc
+import os
 import sys
 from collections.abc import Sequence
 
-from hpcmfp.cli import commands
+from hpcmfp.batch.progress import say, showing_notices
+from hpcmfp.cli import commands, signals
 from hpcmfp.cli.parser import build_parser
 from hpcmfp.errors import InputError, RunError
 
 _KEPT = "Finished chunks are kept: repeat the command to go on."
+_ALLOCATIONS_BETWEEN_COLLECTIONS = (
+    50_000  # Python's 700 makes imports and compiling sweep their objects again and again
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that jobs are cancelled on the way out
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    kept = _KEPT if arguments.command == "run" else ""
     try:
-        getattr(commands, arguments.command)(arguments)
+        with signals.interruptible(), showing_notices():
+            getattr(commands, arguments.command)(arguments)
+            sys.stdout.flush()
     except InputError as error:
-        print(f"hpcmfp: {error}", file=sys.stderr)
+        say(f"hpcmfp: {error}")
         return 2
     except (RunError, OSError) as error:
-        print(f"hpcmfp: {error}\n{_KEPT * (arguments.command == 'run')}".rstrip(), file=sys.stderr)
+        if isinstance(error, BrokenPipeError) and arguments.command != "run":  # as by `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        else:
+            say(f"hpcmfp: {error}\n{kept}".rstrip())
         return 1
     except KeyboardInterrupt:
-        print(f"hpcmfp: interrupted. {_KEPT * (arguments.command == 'run')}", file=sys.stderr)
-        return 130
+        say(f"hpcmfp: interrupted. {kept}")
+        return signals.INTERRUPTED
     return 0
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # so that Python's exit does not search every module for garbage

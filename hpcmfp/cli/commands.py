@@ -3,18 +3,23 @@
 import json
 import os
 import shlex
-import sys
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hpcmfp.batch.progress import say
 from hpcmfp.batch.timing import DriverClock
 from hpcmfp.cli import run_texts
+from hpcmfp.errors import printable
 
 
 def _print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def _print_lines(*lines: str) -> None:
+    print(printable("\n".join(lines)))
 
 
 def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> None:
@@ -28,14 +33,14 @@ def _run(config: Path, out: Path, arguments: Namespace, settings: list[str]) -> 
         config, out, workers=arguments.workers, cluster=arguments.cluster, settings=settings, clock=clock
     )
     terminal.print_sections([contents.summary(Store(out), result)])
-    print(f"More: hpcmfp report {shlex.quote(str(out))}", file=sys.stderr)
+    say(f"More: hpcmfp report {shlex.quote(str(out))}")
 
 
 def init(arguments: Namespace) -> None:
     from hpcmfp.studies.examples import write_template
 
     write_template(arguments.kind, arguments.out)
-    print(f"Wrote {arguments.out}. Edit it, then check it: hpcmfp plan {shlex.quote(str(arguments.out))}")
+    _print_lines(f"Wrote {arguments.out}. Edit it, then check it: hpcmfp plan {shlex.quote(str(arguments.out))}")
 
 
 def run(arguments: Namespace) -> None:
@@ -46,7 +51,7 @@ def example(arguments: Namespace) -> None:
     from hpcmfp.studies.examples import write_example
 
     folder = arguments.out or Path("results") / arguments.name
-    print(f"Writing the example to {folder}. The first run also compiles the kernels.", file=sys.stderr)
+    say(f"Writing the example to {folder}.")
     _run(write_example(arguments.name, folder), folder / "study.zarr", arguments, [])
 
 
@@ -69,24 +74,24 @@ def report(arguments: Namespace) -> None:
 
     if arguments.tables:
         files.write_tables(sections, arguments.tables, arguments.overwrite)
-        print(f"Tables: {arguments.tables}", file=sys.stderr)
+        say(f"Tables: {arguments.tables}")
     if arguments.figures:
         files.write_figures(sections, arguments.figures, arguments.format, arguments.overwrite)
-        print(f"Figures: {arguments.figures}", file=sys.stderr)
+        say(f"Figures: {arguments.figures}")
     if arguments.html or not (arguments.json or arguments.no_html):
         page = arguments.html or files.usual_page(store.path)
         if arguments.html or os.access(page.parent, os.W_OK):
             files.write_page(contents.title(store), sections, page, arguments.overwrite)
-            print(f"Page: {page}", file=sys.stderr)
+            say(f"Page: {page}")
         else:
-            print(f"{page.parent} is read-only. For a page, add --html FILE.", file=sys.stderr)
+            say(f"{page.parent} is read-only. For a page, add --html FILE.")
 
 
 def plan(arguments: Namespace) -> None:
     from hpcmfp.studies import planning
 
     found = planning.plan(arguments.config, arguments.out, arguments.workers, arguments.cluster, arguments.settings)
-    _print_json(found) if arguments.json else print(*run_texts.plan_lines(found), sep="\n")
+    _print_json(found) if arguments.json else _print_lines(*run_texts.plan_lines(found))
 
 
 def submit(arguments: Namespace) -> None:
@@ -95,9 +100,9 @@ def submit(arguments: Namespace) -> None:
     store = shlex.quote(str(arguments.out))
     if jobs := submission.submit(arguments.config, arguments.out, arguments.cluster, arguments.settings):
         spares = f", and {len(jobs) - 1} behind it to carry on if it ends early" * (len(jobs) > 1)
-        print(f"Submitted job {jobs[0]}{spares}. You can log out.\nFollow it: hpcmfp status {store}")
+        _print_lines(f"Submitted job {jobs[0]}{spares}. You can log out.\nFollow it: hpcmfp status {store}")
     else:
-        print(f"The study is finished, so nothing was submitted. See: hpcmfp report {store}")
+        _print_lines(f"The study is finished, so nothing was submitted. See: hpcmfp report {store}")
 
 
 def drive(arguments: Namespace) -> None:
@@ -111,7 +116,7 @@ def status(arguments: Namespace) -> None:
     from hpcmfp.batch.store.store import Store
 
     found = status.status(Store(arguments.store))
-    _print_json(found) if arguments.json else print(*run_texts.status_lines(found), sep="\n")
+    _print_json(found) if arguments.json else _print_lines(*run_texts.status_lines(found))
 
 
 def cancel(arguments: Namespace) -> None:
@@ -119,7 +124,9 @@ def cancel(arguments: Namespace) -> None:
     from hpcmfp.batch.store.store import Store
 
     jobs = status.cancel(Store(arguments.store))
-    print(f"{f'Jobs cancelled: {jobs}. ' * bool(jobs)}Nothing is running on this store now. Finished chunks are kept.")
+    _print_lines(
+        f"{f'Jobs cancelled: {jobs}. ' * bool(jobs)}Nothing is running on this store now. Finished chunks are kept."
+    )
 
 
 def inspect(arguments: Namespace) -> None:
@@ -144,10 +151,10 @@ def inspect(arguments: Namespace) -> None:
     else:
         print_inspection(account)
     if picture:
-        print(f"Picture: {picture}", file=sys.stderr)
+        say(f"Picture: {picture}")
 
 
 def simulate(arguments: Namespace) -> None:
     from hpcmfp.studies.evidence import simulation
 
-    print(simulation.simulate(arguments.config or {}, arguments.out, arguments.settings, arguments.overwrite))
+    _print_lines(simulation.simulate(arguments.config or {}, arguments.out, arguments.settings, arguments.overwrite))

@@ -1,15 +1,15 @@
 """The one place that sets how numba compiles and caches."""
 
-import hashlib
 import inspect
+import logging
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import llvmlite.binding
 import numba
-import platformdirs
+from numba.core import event
+
+from hpcmfp.numerics.kernel_cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,25 +21,33 @@ unsigned: Callable[[Any], int] = numba.uint64
 _COMMON = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-@cache
-def _cache_folder(package: Path) -> str:
-    """A folder for this source and CPU: numba notices neither a changed callee nor another node's writes."""
-    machine = numba.__version__ + llvmlite.binding.get_host_cpu_features().flatten()
-    digest = hashlib.sha256(machine.encode())
-    numerics = Path(__file__).parent
-    science = next((parent for parent in package.parents if parent.parent == numerics.parent), package)
-    for source in sorted({*numerics.rglob("*.py"), *science.rglob("*.py")}):
-        digest.update(source.read_bytes())
-    base = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("hpcmfp"))
-    return str(base / digest.hexdigest()[:16])
+class _CompileNotice(event.Listener):
+    """numba sends this event only when its cache lacks the function."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("hpcmfp.") and not self.given:
+            self.given = True
+            logging.getLogger(__name__).info(
+                "Compiling kernels for this CPU, which can take a minute. Later runs will find them in a cache."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point: callable from Python, free of the GIL, cached on disk."""
     users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
+    folder = cache_folder(Path(inspect.getfile(function)).parent)
+    numba.config.CACHE_DIR = folder or users_folder
     try:
-        return numba.njit(cache=True, **_COMMON)(function)
+        return numba.njit(cache=folder is not None, **_COMMON)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
 

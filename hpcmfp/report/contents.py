@@ -12,13 +12,7 @@ from typing import Any
 from hpcmfp.batch.store.store import Store
 from hpcmfp.report.provenance import provenance
 from hpcmfp.report.render.parts import Section
-
-_MODULES = {
-    "evidence": "evidence",
-    "markov": "evidence",
-    "ensemble": "ensemble",
-    "history_match": "history",
-}
+from hpcmfp.studies.kinds import KINDS
 
 
 def _kind(store: Store) -> str:
@@ -26,7 +20,7 @@ def _kind(store: Store) -> str:
 
 
 def _module(store: Store) -> ModuleType:
-    return import_module(f"hpcmfp.report.{_MODULES[_kind(store)]}.sections")
+    return import_module(KINDS[_kind(store)].report)
 
 
 def title(store: Store) -> str:

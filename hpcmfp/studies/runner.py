@@ -1,5 +1,6 @@
 """Run a study, or the rest of one, into its store."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,33 +15,26 @@ from hpcmfp.batch.clusters import Pool
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.slurm import commands as slurm
+from hpcmfp.batch.slurm.calls import OUTAGE_SECONDS, USERS_PATIENCE_SECONDS
 from hpcmfp.batch.store.store import Store
 from hpcmfp.batch.timing import DriverClock
 from hpcmfp.config import Config, load
 from hpcmfp.errors import InputError
+from hpcmfp.studies.kinds import KINDS
 from hpcmfp.studies.study import Growing, Study
 
 if TYPE_CHECKING:
     from hpcmfp.batch.slurm.profile import Profile
 
-# Imported by name, so that a study pays only for its own kernels.
-_STUDIES = {
-    "evidence": "evidence.study:EvidenceStudy",
-    "markov": "evidence.study:EvidenceStudy",
-    "ensemble": "ensemble.study:EnsembleStudy",
-    "history_match": "history.study:HistoryMatch",
-}
-
 
 def make_study(raw: dict[str, Any]) -> Study:
+    choices = " or ".join(map(repr, KINDS))
     if "study" not in raw and "movie" not in raw:
-        raise InputError(
-            f"The config needs a [movie], or a first line such as study = {' or '.join(map(repr, _STUDIES))}."
-        )
+        raise InputError(f"The config needs a [movie], or a first line such as study = {choices}.")
     kind = str(raw.get("study", "evidence")).lower()
-    if kind not in _STUDIES:
-        raise InputError(f"study = {kind!r} is not known. Use {' or '.join(map(repr, _STUDIES))}.")
-    return resolve_name(f"hpcmfp.studies.{_STUDIES[kind]}")(raw)
+    if kind not in KINDS:
+        raise InputError(f"study = {kind!r} is not known. Use {choices}.")
+    return resolve_name(KINDS[kind].study)(raw)
 
 
 def check_place(workers: int | None, *others: object) -> None:
@@ -64,8 +58,8 @@ def is_answered(study: Study, store: Store) -> bool:
     return study.is_answered_by(store.attributes["config"]) and store.progress()["complete"]
 
 
-def refuse_if_queued(store: Store) -> None:
-    jobs = status.live_jobs(store.path, journal.history(store.path))
+def refuse_if_queued(store: Store, patience: float = USERS_PATIENCE_SECONDS) -> None:
+    jobs = status.live_jobs(store.path, journal.history(store.path), patience)
     if queued := [job for job in jobs if job.role == slurm.DRIVER and job.state != "COMPLETING"]:
         raise InputError(
             f"{store.path} is in use by job {queued[0].id}. See `hpcmfp status`, or stop it with `hpcmfp cancel`."
@@ -103,25 +97,23 @@ def run(
     settings: Sequence[str] = (),
     clock: DriverClock | None = None,
 ) -> dict[str, Any]:
-    """Compute whatever the store `out` lacks, and return what `hpcmfp report --json` prints.
-
-    `config` and `cluster` (a profile) are TOML files, or mappings of the same shape. `settings` are as for --set.
-    `client` is a Dask client of your own, which is left open. Its workers need hpcmfp, and access to `out`.
-    """
+    """As `hpcmfp.run`, which describes the arguments."""
     clock = clock or DriverClock()
     check_place(workers, cluster, client)
     if client is not None and not (isinstance(client, Client) and client.status == "running"):
         raise InputError("`client` must be a running dask.distributed.Client. For a cluster, give Client(cluster).")
     study, out, profile = make_study(load(config, settings)), Path(out), None
+    # Nobody waits at a job to repeat its command.
+    patience = OUTAGE_SECONDS if "SLURM_JOB_ID" in os.environ else USERS_PATIENCE_SECONDS
     if cluster is not None:
         from hpcmfp.batch.slurm.profile import Profile
 
         profile = Profile(load(cluster), out.resolve(), study.holds_gil)
-        profile.try_out(submitting=False)
+        profile.try_out(submitting=False, patience=patience)
     store = open_store(study, out)
     if is_answered(study, store):
         return store.attributes["result"]
-    refuse_if_queued(store)
+    refuse_if_queued(store, OUTAGE_SECONDS if profile else patience)
     with journal.claim(store.path) as ours:
         if profile:
             compute_on_slurm(study, store, ours, profile, clock)

@@ -27,6 +27,14 @@ class Study(Protocol):
 
 
 @runtime_checkable
+class MemoryHungry(Protocol):
+    """A study that needs much more memory than its rounds show, as for emulators."""
+
+    def memory(self) -> dict[str, int]:
+        """`driver_bytes`; `worker_bytes`, held once by each worker process; and `task_bytes`, for each running task."""
+
+
+@runtime_checkable
 class Growing(Protocol):
     """A study that can be added to, so that its identity leaves out some of what its chunks depend on."""
 

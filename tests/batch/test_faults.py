@@ -180,17 +180,27 @@ def elsewhere(store):
     return file
 
 
-def test_a_driver_on_another_machine_holds_the_store_only_while_it_beats(tmp_path, monkeypatch):
+@pytest.fixture
+def _quick_beats(monkeypatch):
+    monkeypatch.setattr(journal, "BEAT_SECONDS", 0.1)
+
+
+@pytest.mark.parametrize("skew", [0, -70, 70, -7200])
+@pytest.mark.usefixtures("_quick_beats")
+def test_a_driver_on_another_machine_holds_the_store_only_while_it_beats(tmp_path, monkeypatch, skew):
+    """Whatever the file server's clock says."""
     file, over = elsewhere(tmp_path), threading.Event()
+    os.utime(file, (time.time() + skew,) * 2)
 
     def beat():
-        while not over.wait(0.05):
-            file.touch()
+        while not over.wait(0.01):
+            os.utime(file, (time.time() + skew,) * 2)
 
     (beater := threading.Thread(target=beat)).start()
     try:
         with pytest.raises(InputError, match="on node7"), journal.claim(tmp_path):
             pass
+        assert journal.history(tmp_path)[-1].seems_running()
     finally:
         over.set()
         beater.join()
@@ -199,6 +209,7 @@ def test_a_driver_on_another_machine_holds_the_store_only_while_it_beats(tmp_pat
         journal.Journal(file, submitted=False).check()
 
 
+@pytest.mark.usefixtures("_quick_beats")
 def test_of_many_drivers_that_start_at_once_one_gets_the_store(tmp_path):
     os.utime(elsewhere(tmp_path), (0, 0))
     start, end, owners = threading.Barrier(8), threading.Barrier(8), []

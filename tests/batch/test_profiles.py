@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcmfp import InputError
+from hpcmfp.batch.slurm import calls
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.profile import Profile
 from hpcmfp.batch.store.store import Round
@@ -45,7 +46,9 @@ def test_paths_reach_the_commands_as_they_are(parts):
         ({"walltime": 120}, "in quotes"),
         ({"memory": 8}, "needs a unit"),
         ({"driver": {"memory": "about 8GB"}}, "needs a unit"),
-        ({"cores": 0}, "whole number"),
+        ({"cores": 0}, "cores = 0 in the cluster profile: .* greater than or equal to 1"),
+        ({"jobs": True}, "give a number"),
+        ({"job_extra_directives": ["--comment=it's"]}, "cannot be read"),
         ({"processes": 3}, "must divide"),
         ({"job_script_prologue": "module load x"}, "list of texts"),
         ({"mode": "array"}, "allocation"),
@@ -55,7 +58,7 @@ def test_paths_reach_the_commands_as_they_are(parts):
 )
 def test_a_bad_profile_names_its_fault(change, message):
     with pytest.raises(InputError, match=message):
-        Profile(RAW | change, Path("store").resolve())
+        Profile(RAW | change, Path("store").resolve()).try_out(submitting=True)
 
 
 @pytest.mark.parametrize("name", ["slurm", "slurm-allocation"])
@@ -64,7 +67,8 @@ def test_the_shipped_profiles_make_scripts(name):
     assert ("--nodes=4" in profile.driver_script()) != profile.elastic
 
 
-def test_a_test_that_starts_no_slurm_meets_none(slurm_stand_ins):
+def test_a_test_that_starts_no_slurm_meets_none(slurm_stand_ins, monkeypatch):
+    monkeypatch.setattr(calls, "_PAUSE_SECONDS", (60, 60))  # too long to ask again
     assert Path(shutil.which("sbatch")).parent == slurm_stand_ins and not Path(os.environ["SLURM_CONF"]).read_text()
     write_study()
     study = "study.toml", "--out", "store", "--cluster", ROOT / "configs/slurm.toml"

@@ -36,9 +36,11 @@ def test_the_store_holds_each_members_value_and_their_mean():
     reported = [model["log_evidence"] for model in as_json("report", "store")["models"]]
     np.testing.assert_allclose(reported, logsumexp(expected, axis=0) - np.log(64), rtol=1e-14)
     np.testing.assert_array_equal(store["model_log_evidence"], reported)
-    assert (store.attrs["hpcmfp_format"], store.attrs["hpcmfp_version"]) == (1, hpcmfp.__version__)
-    assert store.attrs["config"]["model"]["pore_size_index"] == 5.57
-    assert len(store.attrs["identity"]["sha256"]["movie"]) == 64
+    assert (store.attrs["hpcmfp_format"], store.attrs["hpcmfp_version"]) == (2, hpcmfp.__version__)
+    assert json.loads(store.attrs["config"])["model"]["pore_size_index"] == 5.57
+    assert len(json.loads(store.attrs["identity"])["sha256"]["movie"]) == 64
+    store.to_netcdf("store.nc")
+    xarray.testing.assert_identical(xarray.load_dataset("store.nc"), store)
     succeed("report", "store", "--no-html", "--tables", "tables")
     assert f"numpy {np.__version__}, numba {numba.__version__}" in Path("tables/provenance.csv").read_text()
 
@@ -98,11 +100,40 @@ def test_a_folder_that_is_no_store_is_left_alone():
     assert list(Path("store").iterdir()) == [Path("store/thesis.tex")]
 
 
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"")])
+def test_a_lost_root_costs_only_the_reduction(harm):
+    write_study()
+    succeed(*RUN)
+    result, chunks = as_json("report", "store"), files("store/log_evidence")
+    harm(Path("store/zarr.json"))
+    assert (as_json("status", "store")["done"], as_json("status", "store")["complete"]) == (len(chunks) - 1, False)
+    assert "seed: 1 there, 2 here" in refusal(*RUN, "--set", "seed=2")
+    succeed(*RUN)
+    assert as_json("report", "store") == result and files("store/log_evidence") == chunks
+    assert xarray.open_zarr("store").sizes["member"] == 64
+    harm(Path("store/zarr.json"))
+    Path("store/runs/root.backup").unlink()
+    assert "has lost its zarr.json" in refusal(*RUN)
+
+
+def test_a_store_may_be_the_working_folder_and_hold_stray_files(monkeypatch):
+    write_study()
+    Path("store").mkdir(0o700)
+    monkeypatch.chdir("store")
+    succeed("run", "../study.toml", "--out", ".")
+    assert Path.cwd().stat().st_mode & 0o777 == 0o700
+    for folder in ".", "runs", "log_evidence", "log_evidence/c", "data":
+        for name in "1 (conflicted copy).json", "1.sync-conflict-2026.json", "._1.json", "2.json.bak", ".DS_Store":
+            Path(folder, name).write_bytes(b"\0\5\26\7")
+    succeed("run", "../study.toml", "--out", ".", "--set", "estimator.members=80")
+    assert as_json("status", ".")["state"] == "finished" and xarray.open_zarr(".").sizes["member"] == 80
+
+
 def test_a_newer_format_is_refused():
     write_study()
     succeed(*RUN)
     metadata = json.loads(Path("store/zarr.json").read_text())
-    metadata["attributes"]["hpcmfp_format"] = 2
+    metadata["attributes"]["hpcmfp_format"] = 3
     Path("store/zarr.json").write_text(json.dumps(metadata))
     assert "Upgrade hpcmfp" in refusal("report", "store")
 

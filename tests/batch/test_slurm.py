@@ -2,14 +2,10 @@
 
 import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -17,62 +13,32 @@ import pytest
 
 from hpcmfp.studies.examples import write_example
 from scripts.benchmarks.kills import assert_identical
+from tests.batch import private_slurm
 from tests.batch.gated import assert_undisturbed, driver, held_workers, look, release, wait_until, write_gated_study
+from tests.batch.private_slurm import (
+    ONE_JOB,
+    PROFILE,
+    RUN,
+    SUBMIT,
+    queue,
+    running,
+    wait_for_an_empty_queue,
+    wait_for_state,
+)
 from tests.batch.strangers import assert_refuse_strangers
-from tests.support import ROOT, as_json, hpcmfp, listening_addresses, refusal, require, succeed, write_study
-
-PROFILE = 'kind = "slurm"\njobs = 2\ncores = 1\nmemory = "1GB"\nwalltime = "00:20:00"\ninterface = "lo"\n'
-ONE_JOB = PROFILE.replace("jobs = 2", "jobs = 1")
-RUN = "run", "study.toml", "--out", "store", "--cluster", "profile.toml"
-SUBMIT = "submit", *RUN[1:]
-
-
-def free_ports(count):
-    """The first of that many in a row, so that another SLURM on this machine is never met."""
-    for first in range(17817 + count * (os.getpid() % 300), 20000, count):
-        with suppress(OSError), ExitStack() as stack:
-            for port in range(first, first + count):
-                stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
-            return first
-    pytest.fail("found no free ports")
+from tests.support import ROOT, as_json, hpcmfp, listening_addresses, refusal, succeed, write_study
 
 
 @pytest.fixture(scope="module", autouse=True)
-def slurm(slurm_stand_ins):
-    installed = shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin")
-    require(installed and os.geteuid() == 0, "needs root, and Debian's slurm-wlm and munge, to start a private SLURM")
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        Path(folder).chmod(0o755)
-        patch.setenv("PATH", os.environ["PATH"].replace(f"{slurm_stand_ins}:", ""))
-        patch.setenv("LOCAL_SLURM_DIR", folder)
-        patch.setenv("LOCAL_SLURM_PORT", str(free_ports(3)))
-        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        try:
-            subprocess.run([ROOT / "scripts/local-slurm.sh", "up"], check=True)
-            yield
-        finally:
-            subprocess.run([ROOT / "scripts/local-slurm.sh", "down"], check=True)
+def _slurm(slurm_stand_ins):
+    with private_slurm.started(slurm_stand_ins):
+        yield
 
 
 @pytest.fixture(autouse=True)
-def _no_job_is_left_behind(slurm):
+def _no_job_is_left_behind(_slurm):
     yield
-    try:
-        wait_for_an_empty_queue()
-    finally:
-        subprocess.run(["scancel", "--me"], check=True)
-
-
-def queue(*options):
-    return subprocess.check_output(["squeue", "-h", "-o", "%i", *options], text=True).split()
-
-
-def wait_for_an_empty_queue():
-    wait_until(lambda: not queue(), 90)
-
-
-def running(role, store="store"):
-    return [job["id"] for job in look(store)["jobs"] if (job["role"], job["state"]) == (role, "RUNNING")]
+    private_slurm.leave_no_job()
 
 
 def preempt_everything():
@@ -86,11 +52,6 @@ def forbid_submitting_from_jobs():
     Path("sbatch").write_text(f"#!/bin/sh\ntouch {Path.cwd()}/forbidden; exit 1")
     Path("sbatch").chmod(0o755)
     return f"job_script_prologue = ['export PATH={Path.cwd()}:$PATH']\n"
-
-
-def wait_for_state(state, store="store"):
-    wait_until(lambda: look(store)["state"] not in ("queued", "running") and not queue())
-    assert look(store)["state"] == state, succeed("status", store)
 
 
 def test_slurm_gives_the_local_result_and_stays_on_loopback():

@@ -99,6 +99,26 @@ def test_what_is_kept_comes_back_and_opens_in_xarray():
     assert store.progress()["complete"]
 
 
+def test_a_store_goes_to_netcdf_whatever_attributes_it_keeps():
+    attributes = {
+        "none": None,
+        "flag": True,
+        "text": "é",
+        "nested": {"terms": [[0, 1], []]},
+        "long": list(range(30000)),
+    }
+    store = new_store()
+    store.keep("wave1/cut", VARIABLES, attributes)
+    fill(store, numbers(3, 2))
+    store.finish(attributes, VARIABLES, attributes)
+    assert store.kept("wave1/cut")[1] == store.result() == attributes
+    tree = xarray.open_datatree(store.path, engine="zarr")
+    tree.to_netcdf("store.nc")
+    with xarray.open_datatree("store.nc") as copy:
+        xarray.testing.assert_equal(copy, tree)
+        assert json.loads(copy.attrs["result"]) == attributes
+
+
 @pytest.mark.parametrize("harm", HARMS[:3])
 @pytest.mark.parametrize("part", ["zarr.json", "order/zarr.json", "order/c.0"])
 def test_what_is_kept_and_then_harmed_is_absent(part, harm):
@@ -128,11 +148,11 @@ def test_metadata_is_consolidated_as_zarr_does_it():
 @given(st.sampled_from(["float64", "float32", "int64", "uint8", "bool"]), st.lists(st.integers(1, 3), max_size=2))
 def test_a_partial_output_is_read_as_zarr_reads_it(dtype, row_shape):
     output = Output(("row", "a", "b")[: 1 + len(row_shape)], tuple(row_shape), "", dtype=dtype)
-    store, work = new_store(), Round("runs", 5, 2, {"y": output}, None)
+    store, work = new_store(), Round("pairs", 5, 2, {"y": output}, None)
     store.declare([work])
     for rows in range(2), range(4, 5):
         store.write(work, rows, {"y": np.random.default_rng(0).integers(9, size=(len(rows), *row_shape))})
-    np.testing.assert_array_equal(store.read("runs", "y"), store.array("runs", "y")[...], strict=True)
+    np.testing.assert_array_equal(store.read("pairs", "y"), store.array("pairs", "y")[...], strict=True)
 
 
 def test_another_versions_computation_is_refused_in_plain_words():

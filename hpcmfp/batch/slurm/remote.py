@@ -14,7 +14,7 @@ from distributed.security import Security
 from hpcmfp.batch.clusters import SCHEDULER_OPTIONS, Pool, connect
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.slurm.allocation import Allocation
-from hpcmfp.batch.slurm.fleet import Fleet
+from hpcmfp.batch.slurm.elastic import Elastic
 from hpcmfp.batch.slurm.profile import Profile
 from hpcmfp.errors import InputError
 
@@ -48,6 +48,7 @@ def _cluster(profile: Profile, security: Security) -> SpecCluster:
     place = {"interface": profile["interface"]} if profile["interface"] else {"host": socket.gethostname()}
     ours = {"protocol": "tls://", "security": security, "scheduler_file": str(profile.keys / "scheduler.json")}
     options = SCHEDULER_OPTIONS | ({} if {"host", "interface"} & theirs.keys() else place) | theirs | ours
+    options["dashboard"] = False  # whatever the profile says, the pages are served only behind their token
     try:
         return SpecCluster(
             scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL
@@ -62,7 +63,7 @@ def slurm_pool(profile: Profile, journal: Journal) -> Iterator[Pool]:
     journal.record.logs, journal.record.keys = str(profile.logs), str(profile.keys)
     journal.save()  # before there is anything for `cancel` to clear away
     with _keys(profile.keys) as security, connect(lambda: _cluster(profile, security)) as client:
-        pool = (Fleet if profile.elastic else Allocation)(client, journal, profile)
+        pool = (Elastic if profile.elastic else Allocation)(client, journal, profile)
         try:
             yield pool
         except BaseException as error:

@@ -40,6 +40,15 @@ def group(attributes: dict[str, Any]) -> Document:
     return {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
 
 
+def as_text(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Each value but a number as JSON text. NetCDF has no nested attributes, and xarray would hand them to it."""
+    return {key: value if type(value) in (int, float) else json.dumps(value) for key, value in attributes.items()}
+
+
+def from_text(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {key: json.loads(value) if isinstance(value, str) else value for key, value in attributes.items()}
+
+
 def is_group(folder: Path) -> bool:
     try:
         return read(folder)["node_type"] == "group"

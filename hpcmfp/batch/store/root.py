@@ -14,15 +14,16 @@ from hpcmfp.batch.store.arrays import Column
 from hpcmfp.batch.store.metadata import DAMAGE
 from hpcmfp.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 differs only in that its attributes are nested, and not JSON text
 
 _BACKUP = Path(journal.FOLDER, "root.backup")
 _BACKED_UP = "hpcmfp_format", "hpcmfp_version", "identity", "config"  # the rest can be found or computed again
+_AS_TEXT = "identity", "config", "rounds", "result", "seal", "kept", "versions"  # users may add attributes of their own
 
 
-def _back_up(store: Path, attributes: dict[str, Any]) -> None:
+def _back_up(file: Path, attributes: dict[str, Any]) -> None:
     """It is written once, and flushed to the disk, so a crash that empties the latest zarr.json spares it."""
-    with drafts.replacing(store / _BACKUP) as stream:
+    with drafts.replacing(file) as stream:
         stream.write(json.dumps({key: attributes[key] for key in _BACKED_UP}).encode())
         stream.flush()
         os.fsync(stream.fileno())
@@ -38,29 +39,44 @@ def _restored(store: Path) -> dict[str, Any]:
     return attributes | {"rounds": rounds}
 
 
+def _stored(store: Path) -> dict[str, Any]:
+    attributes = metadata.read(store)["attributes"]
+    if attributes["hpcmfp_format"] != FORMAT_VERSION:
+        return attributes
+    return attributes | metadata.from_text({key: attributes[key] for key in _AS_TEXT if key in attributes})
+
+
 def read(store: Path) -> dict[str, Any]:
     """If zarr.json is lost or damaged, these are the attributes of a store that lacks only its result."""
     try:
-        attributes = metadata.read(store)["attributes"]
+        return _stored(store)
     except DAMAGE:
-        attributes = {}
-    return attributes if "hpcmfp_format" in attributes else _restored(store)
+        return _restored(store)
+
+
+def _write(store: Path, attributes: dict[str, Any], consolidate: bool) -> None:
+    texts = metadata.as_text({key: attributes[key] for key in _AS_TEXT if key in attributes})
+    document = metadata.group(attributes | texts | {"hpcmfp_format": FORMAT_VERSION})
+    metadata.write(store, document | (metadata.consolidated(store) if consolidate else {}))
 
 
 def update(store: Path, changes: dict[str, Any], consolidate: bool = False) -> None:
     """To `consolidate` is to gather all metadata where xarray looks for it, which reads that of every array."""
     attributes = read(store) | changes
     if not (store / _BACKUP).exists():
-        _back_up(store, attributes)
-    metadata.write(store, metadata.group(attributes) | (metadata.consolidated(store) if consolidate else {}))
+        _back_up(store / _BACKUP, attributes)
+    _write(store, attributes, consolidate)
 
 
 def is_free(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    return not path.exists() or (path.is_dir() and all(entry.suffix == drafts.SUFFIX for entry in path.iterdir()))
 
 
 def create(store: Path, identity: dict[str, Any], config: dict[str, Any]) -> None:
-    """The store is made beside its place and renamed into it, so it is never seen half made."""
+    """An empty folder that is there already is used as it is: it may be the working folder, or a mount point.
+
+    The store comes to be in one step, which only one driver can take, as the folder with the backup is renamed.
+    """
     attributes = {
         "hpcmfp_format": FORMAT_VERSION,
         "hpcmfp_version": __version__,
@@ -68,13 +84,13 @@ def create(store: Path, identity: dict[str, Any], config: dict[str, Any]) -> Non
         "identity": identity,
         "config": config,
     }
-    draft = store.with_name(f".{store.name}-{uuid.uuid4().hex}")
+    draft = store / (uuid.uuid4().hex + drafts.SUFFIX)
     try:
-        _back_up(draft, attributes)
-        metadata.write(draft, metadata.group(attributes))
-        draft.replace(store)
+        _back_up(draft / _BACKUP.name, attributes)
+        draft.rename(store / _BACKUP.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    _write(store, attributes, consolidate=False)
 
 
 def check_format(store: Path, shown: Path | str) -> None:
@@ -90,8 +106,10 @@ def check_format(store: Path, shown: Path | str) -> None:
             ) from error
         cause = "is not an hpcmfp store" if store.exists() else "does not exist"
         raise InputError(f"{shown} {cause}. A store is the folder that `hpcmfp run` makes for --out.") from error
-    if found != FORMAT_VERSION:
-        raise InputError(f"{shown} has store format {found}, and this hpcmfp reads {FORMAT_VERSION}. Upgrade hpcmfp.")
+    if found not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{shown} has store format {found}, and this hpcmfp reads up to {FORMAT_VERSION}. Upgrade hpcmfp."
+        )
 
 
 def _flatten(tree: Any, prefix: str = "") -> dict[str, Any]:

@@ -136,13 +136,15 @@ class Store:
         self.forget_result()
         self._make_group(group)
         manifest = write_variables(self.path / group, variables, attributes)
-        metadata.write(self.path / group, metadata.group(attributes | {_MANIFEST: manifest}))
+        metadata.write(self.path / group, metadata.group(metadata.as_text(attributes | {_MANIFEST: manifest})))
         self._kept_groups.add(group)
 
     def kept(self, group: str) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
         """The arrays and attributes that were kept there; None if they are absent or damaged."""
         try:
             attributes = metadata.read(self.path / group)["attributes"]
+            if isinstance(attributes[_MANIFEST], str):  # not so in format 1
+                attributes = metadata.from_text(attributes)
             manifest = attributes.pop(_MANIFEST)
             arrays = read_variables(self.path / group, manifest, attributes)
         except DAMAGE:

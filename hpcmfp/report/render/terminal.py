@@ -6,15 +6,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from hpcmfp.errors import printable
 from hpcmfp.report.render.parts import Section, Table
 
 
 def _rich(table: Table) -> RichTable:
     made = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in table.columns:
-        made.add_column(heading, justify="left" if table.holds_text(heading) else "right", overflow="fold")
+        made.add_column(printable(heading), justify="left" if table.holds_text(heading) else "right", overflow="fold")
     for row in table.text_rows():
-        made.add_row(*row)
+        made.add_row(*map(printable, row))
     return made
 
 
@@ -29,11 +30,11 @@ def print_sections(sections: Iterable[Section]) -> None:
             if isinstance(part, str) or (isinstance(part, Table) and part.reach == "terminal")
         ]
         if section.terminal and shown:
-            screen.print(section.title, style="bold underline")
+            screen.print(printable(section.title), style="bold underline")
             for part in shown:
                 if isinstance(part, str):
-                    screen.print(part, soft_wrap=True)
+                    screen.print(printable(part), soft_wrap=True)
                 else:
-                    screen.print(part.caption, style="dim", soft_wrap=True)
+                    screen.print(printable(part.caption), style="dim", soft_wrap=True)
                     screen.print(_rich(part))
                 screen.print()

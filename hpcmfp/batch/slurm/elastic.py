@@ -2,6 +2,8 @@
 
 import math
 import os
+import signal
+import subprocess
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -13,7 +15,9 @@ from hpcmfp.batch.clusters import OwnPool
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.progress import say
 from hpcmfp.batch.slurm import commands as slurm
-from hpcmfp.batch.slurm.profile import Profile
+from hpcmfp.batch.slurm.calls import OUTAGE_SECONDS, NoAnswer, NoRoom, patiently
+from hpcmfp.batch.slurm.profile import Profile, job_of
+from hpcmfp.batch.slurm.submitter import Submitter
 from hpcmfp.errors import RunError
 
 STRIKES = 3  # jobs that may come to nothing, one after another
@@ -21,7 +25,7 @@ SILENT_SECONDS = 600.0  # that a running job may be without a worker
 IDLE_SECONDS = 300.0  # after which a job that is not needed is given back
 
 _POLL_SECONDS = 1.0, 30.0  # often after a change, and seldom while all is quiet
-_LONGEST_PAUSE_SECONDS, _OUTAGE_SECONDS = 300.0, 3600.0
+_CLOSING_SECONDS = 15.0  # to wait for SLURM at the end, which is within the 30 s that it gives a job to exit
 _NOT_OUR_FAULT = "CANCELLED", "PREEMPTED", "NODE_FAIL"
 
 
@@ -35,32 +39,41 @@ class _Watched:
     busy_at: float = field(default_factory=time.monotonic)
 
 
-def _job_of(worker_name: str) -> str:
-    return worker_name.partition("_")[0]
-
-
-class Fleet(OwnPool):
+class Elastic(OwnPool):
     def __init__(self, client: Client, journal: Journal, profile: Profile) -> None:
         super().__init__(client, journal, int(os.environ.get("SLURM_CPUS_ON_NODE", 0)))
-        self._profile, self._script = profile, profile.worker_job().job_script()
+        self._profile = profile
+        self._submitter = Submitter(profile)
         self._addresses: dict[str, list[str]] = defaultdict(list)  # of each worker's lives
         self._failed: set[str] = set()
         self._progress: object = None
-        self._strikes, self._setbacks, self._complaint = 0, 0, ""
-        self._answered_at = self._poll_at = self._submit_at = time.monotonic()
-        self._interval, self._seen = _POLL_SECONDS[0], (0, 0)
-        # An earlier job of this submission leaves its places in the queue to us.
-        left = slurm.live_jobs(profile.store, slurm.WORKERS)
+        self._strikes = 0
+        self._complaint = ""
+        self._answered_at = self._poll_at = time.monotonic()
+        self._refused_since: float | None = None
+        self._interval = _POLL_SECONDS[0]
+        self._seen = 0, 0  # the workers and the wanted jobs, when last tended
+        self._own_workers: subprocess.Popen[bytes] | None = None
+        self._jobs = patiently(self._inherit, OUTAGE_SECONDS, journal.check)
+        self._ever_watched = set(self._jobs)
+
+    def _inherit(self) -> dict[str, _Watched]:
+        """An earlier job of this submission leaves its places in the queue to us."""
+        left = slurm.live_jobs(self._profile.store, slurm.WORKERS)
         kept = [job for job in left if job.state == "PENDING" and self.record.submitted]
         slurm.cancel(job for job in left if job not in kept)
-        self._jobs = {job.id: _Watched(None, inherited=True) for job in kept}
+        return {job.id: _Watched(None, inherited=True) for job in kept}
+
+    def _watch(self, number: str) -> None:
+        self._jobs[number] = _Watched(self._progress)
+        self._ever_watched.add(number)
 
     def crashed(self, name: str, address: str) -> bool:
         """If its job lived on to restart it, or failed with it. Preemption and time limits take the whole job."""
-        return self._note_life(name, address)[-1] != address or _job_of(name) in self._failed
+        return self._note_life(name, address)[-1] != address or job_of(name) in self._failed
 
     def log_tail(self, name: str) -> str:
-        return slurm.log_tail(self._profile.logs, _job_of(name))
+        return slurm.log_tail(self._profile.logs, job_of(name))
 
     def _note_life(self, name: str, address: str) -> list[str]:
         if address not in (lives := self._addresses[name]):
@@ -74,8 +87,9 @@ class Fleet(OwnPool):
             self._progress, self._strikes = progress, 0
         for member in self.members:
             self._note_life(member.name, member.address)
-            if watched := self._jobs.get(_job_of(member.name)):
-                self._setbacks *= watched.connected
+            if watched := self._jobs.get(job_of(member.name)):
+                if not watched.connected:
+                    self._submitter.shorten_pauses()
                 watched.connected, watched.present_at = True, now
                 watched.busy_at = now if member.busy else watched.busy_at
         if len(self.members) < self._seen[0] or wanted > self._seen[1]:
@@ -85,14 +99,14 @@ class Fleet(OwnPool):
             self._poll_at, self._interval = now + self._interval, min(1.3 * self._interval, _POLL_SECONDS[1])
             if (queue := self._read_queue()) is not None:
                 self._review(queue, wanted)
-                self._top_up(wanted)
+                self._top_up(queue, wanted)
 
     def _read_queue(self) -> dict[str, slurm.Job] | None:
         """None while SLURM does not answer. Running workers carry on meanwhile."""
         try:
             queue = {job.id: job for job in slurm.jobs(self._profile.store)}
         except RunError:
-            if self.members or time.monotonic() - self._answered_at < _OUTAGE_SECONDS:
+            if self.members or time.monotonic() - self._answered_at < OUTAGE_SECONDS:
                 return None
             raise
         self._answered_at = time.monotonic()
@@ -105,10 +119,21 @@ class Fleet(OwnPool):
 
     def _review(self, queue: dict[str, slurm.Job], wanted: int) -> None:
         now = time.monotonic()
+        for number, found in queue.items():  # sbatch may have queued a job, though it gave no answer
+            if (
+                found.role == slurm.WORKERS
+                and found.state in ("PENDING", "RUNNING")
+                and number not in self._ever_watched
+            ):
+                self._watch(number)
         for number, watched in list(self._jobs.items()):
             job = queue.get(number)
-            if job is None or job.ended:
-                self._bury(number, job.state if job else "GONE", bool(job and job.failed))
+            if job is None:
+                # A member of an array that is cancelled as it waits leaves no record.
+                never_began = "_" in number and not slurm.log_file(self._profile.logs, number).exists()
+                self._bury(number, "CANCELLED" if never_began else "GONE", False)
+            elif job.ended:
+                self._bury(number, job.state, job.failed)
             elif job.held:
                 self._bury(number, "HELD", True)
                 self._give_back(job)
@@ -149,24 +174,69 @@ class Fleet(OwnPool):
             self._setback(f"Jobs keep ending ({state}) before any task is done. {advice}\n{log}")
 
     def _setback(self, complaint: str) -> None:
-        """A bad node or a full queue should not be tried again at once."""
-        self._strikes, self._setbacks, self._complaint = self._strikes + 1, self._setbacks + 1, complaint
-        self._submit_at = time.monotonic() + min(2.0 ** min(self._setbacks - 1, 20), _LONGEST_PAUSE_SECONDS)
+        self._strikes += 1
+        self._complaint = complaint
+        self._submitter.pause()
 
-    def _top_up(self, wanted: int) -> None:
-        while len(self._jobs) < wanted and time.monotonic() >= self._submit_at:
-            try:
-                self._jobs[slurm.submit(self._script)] = _Watched(self._progress)
-            except RunError as error:
-                self.journal.note_failure("A job could not be submitted", str(error))
-                self._setback(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
-                self._strikes -= bool(self._jobs)  # a site's limit on jobs: those that it took will do
+    def _top_up(self, queue: dict[str, slurm.Job], wanted: int) -> None:
+        if len(self._jobs) >= wanted or not self._submitter.ready:
+            return
+        try:
+            for number in self._submitter.submit(wanted - len(self._jobs)):
+                self._watch(number)
+        except NoRoom as error:
+            self._make_room(slurm.spares(queue.values()), error)
+        except RunError as error:
+            self._bear_refusal(error)
+        else:
+            self._refused_since = None
+
+    def _make_room(self, spares: list[slurm.Job], error: NoRoom) -> None:
+        """Under a limit on a user's jobs, one worker job comes first, then one spare driver, then more workers."""
+        if len(spares) > min(len(self._jobs), 1):
+            self._give_back(spares[-1])
+            self._poll_at = time.monotonic()
+            return
+        self._submitter.pause()
+        what = "The site's limit on jobs leaves no room for more workers just now"
+        if all(failure["what"] != what for failure in self.record.failures):
+            say(f"{what}. They are submitted when it does.")
+            self.journal.note_failure(what, str(error))
+        if self.record.submitted and not self._jobs:
+            self._work_in_own_job()
+
+    def _work_in_own_job(self) -> None:
+        if self._own_workers:
+            if self._own_workers.poll() is None:
+                return
+            log = slurm.log_tail(self._profile.logs, self.record.job or "")
+            self._setback(f"No worker job can be queued, and those in the driver's own job keep ending.\n{log}")
+        command = self._profile.worker_command(cores=max(self._held_cores, 1))
+        self._own_workers = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+    def _bear_refusal(self, error: RunError) -> None:
+        """Once SLURM has taken a job of this script, any later refusal is taken for an outage."""
+        self.journal.note_failure("A job could not be submitted", str(error))
+        if not (isinstance(error, NoAnswer) or self._ever_watched):
+            self._setback(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
+            return
+        self._submitter.pause()
+        if self._jobs or self._refused_since is None:
+            self._refused_since = time.monotonic()
+        elif time.monotonic() - self._refused_since > OUTAGE_SECONDS:
+            raise RunError(f"No job could be submitted for an hour: {error}") from error
+
+    def _cancel_workers(self, handing_over: bool) -> None:
+        jobs = slurm.live_jobs(self._profile.store)
+        heir = handing_over and slurm.spares(jobs)
+        slurm.cancel(job for job in jobs if job.role == slurm.WORKERS and not (heir and job.state == "PENDING"))
 
     def close(self, handing_over: bool) -> None:
+        if self._own_workers:
+            with suppress(ProcessLookupError):
+                os.killpg(self._own_workers.pid, signal.SIGTERM)
         try:
-            jobs = slurm.live_jobs(self._profile.store)
-            heir = handing_over and any(job.role == slurm.DRIVER and job.state == "PENDING" for job in jobs)
-            slurm.cancel(job for job in jobs if job.role == slurm.WORKERS and not (heir and job.state == "PENDING"))
+            patiently(lambda: self._cancel_workers(handing_over), _CLOSING_SECONDS)
             self._read_queue()
         except RunError as error:
             say(f"Jobs may be left, so run `hpcmfp cancel`: {error}")

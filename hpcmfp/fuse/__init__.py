@@ -3,11 +3,13 @@
 from hpcmfp.fuse.parameters import ranges
 from hpcmfp.fuse.perturbations import Noise, Perturbations
 from hpcmfp.fuse.simulation import simulate
+from hpcmfp.fuse.snow_forcing import Band
 from hpcmfp.fuse.switches import SWITCHES, Structure, structure, structures
 from hpcmfp.fuse.weather import generate_weather
 
 __all__ = [
     "SWITCHES",
+    "Band",
     "Noise",
     "Perturbations",
     "Structure",

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from hpcmfp.errors import InputError, unknown_key_message
 from hpcmfp.fuse.parameters import DEFAULTS, HIGHEST, LOWEST, PARAMETERS, used_by
 from hpcmfp.fuse.perturbations import Perturbations
-from hpcmfp.fuse.runs import FLUXES, LEVELS, Settings, new_tables, run_members
+from hpcmfp.fuse.runs import FLUXES, LEVELS, OF_SNOW, Settings, new_tables, run_members
+from hpcmfp.fuse.snow_forcing import SnowForcing
 from hpcmfp.fuse.switches import Structure
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
 from hpcmfp.numerics.lanes import LANES
@@ -29,11 +30,11 @@ class Runs(NamedTuple):
     details: dict[str, np.ndarray]
 
 
-def parameter_table(structure: Structure, parameters: Mapping[str, ArrayLike]) -> np.ndarray:
+def parameter_table(structure: Structure, parameters: Mapping[str, ArrayLike], snow: bool = False) -> np.ndarray:
     """As (member, parameter), with a column for every parameter of FUSE."""
     if not hasattr(parameters, "items"):
         raise InputError("Give the parameters by name: as a dict, a DataFrame or one of its rows.")
-    given, used = DEFAULTS | {str(name).lower(): value for name, value in parameters.items()}, used_by(structure)
+    given, used = DEFAULTS | {str(name).lower(): value for name, value in parameters.items()}, used_by(structure, snow)
     absent = [name for name in used if name not in given or given[name] is DEFAULTS.get(name)]
     for name in given.keys() - PARAMETERS.keys():
         if get_close_matches(name, absent, cutoff=0.8):
@@ -71,6 +72,7 @@ def run(
     pet: ArrayLike,
     step_days: float,
     *,
+    snow: SnowForcing | None = None,
     tolerance: float = TOLERANCE,
     initial_fill: float = INITIAL_FILL,
     details: bool = False,
@@ -85,6 +87,8 @@ def run(
             f"from 0 to 1. They are {step_days}, {tolerance} and {initial_fill}."
         )
     forcing, perturbations = _forcing(rain, pet), perturbations or Perturbations()
+    if snow:
+        forcing = np.vstack([forcing, snow.temperature[: forcing.shape[1]], snow.summer[: forcing.shape[1]]])
     try:
         rows, draw, magnitude = np.broadcast_arrays(np.arange(len(table)), draw, magnitude)
     except ValueError as error:
@@ -98,7 +102,7 @@ def run(
 
     attempts = round(_ATTEMPTS * max(step_days, 1) * max(TOLERANCE / tolerance, 1) ** 0.5)
     settings = Settings(float(step_days), float(tolerance), attempts, float(initial_fill))
-    used = set(used_by(structure)) - set(_STEADY)
+    used = set(used_by(structure, bool(snow))) - set(_STEADY)
     varying = np.flatnonzero([name in used for name in PARAMETERS])
     discharge = np.empty((members, forcing.shape[1]))
     records = np.empty((len(LEVELS + FLUXES) * details, *discharge.shape))
@@ -113,11 +117,12 @@ def run(
         magnitude,
         schedule,
         varying,
-        new_tables(),
+        new_tables(snow.bands if snow else np.empty((0, 2))),
         discharge,
         records,
         failed,
     )
     failed = failed[:members]
     discharge[failed], records[:, failed] = np.nan, np.nan
-    return Runs(discharge, failed, dict(zip(LEVELS + FLUXES, records, strict=False)))
+    named = zip(LEVELS + FLUXES, records, strict=False)
+    return Runs(discharge, failed, {name: series for name, series in named if snow or name not in OF_SNOW})

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcmfp.fuse.parameters import HIGHEST, LOWEST, PARAMETERS
+from hpcmfp.fuse.parameters import HIGHEST, LOWEST, SOIL
 from hpcmfp.fuse.perturbations import SOURCES
 from hpcmfp.fuse.stores import Stores
 from hpcmfp.numerics.counter_random import uniform
@@ -15,9 +15,12 @@ from hpcmfp.numerics.vector_math import cos_pi, exp, ln, maximum, minimum
 RAIN, PET, INITIAL, PARAMETER, STATE = range(len(SOURCES))
 SD, STEPS_APART, CORRELATION = range(3)
 
-# A table holds each source's standard normal processes, then two rows of scratch and the members' magnitudes.
-_PROCESSES = len(PARAMETERS)
-_UNIFORM = len(SOURCES) * _PROCESSES
+# A table holds each source's standard normal processes for the soil, and the same for the snow. Two rows of scratch
+# and the members' magnitudes follow. The snow's counters are far from the soil's, whose noise is the same without it.
+FIRST_OF_SNOW = _PROCESSES = len(SOIL)
+_PART_ROWS = len(SOURCES) * _PROCESSES
+_PART_COUNTERS = 2**60
+_UNIFORM = 2 * _PART_ROWS
 MAGNITUDE = _UNIFORM + 2
 TABLE_ROWS = MAGNITUDE + 1
 
@@ -27,8 +30,10 @@ def multiplier(
     table: np.ndarray, keys: np.ndarray, schedule: np.ndarray, source: int, process: int, step: int
 ) -> Lanes:
     """Move one stationary AR(1) process on, and give its lognormal multiplier of mean 1."""
-    row = source * _PROCESSES + process
-    counter = 2 * (step * _UNIFORM + row)
+    part = process // _PROCESSES
+    place = source * _PROCESSES + process % _PROCESSES
+    row = part * _PART_ROWS + place
+    counter = part * _PART_COUNTERS + 2 * (step * _PART_ROWS + place)
     for lane in range(LANES):
         table[_UNIFORM, lane], table[_UNIFORM + 1, lane] = (
             uniform(keys[lane], counter),

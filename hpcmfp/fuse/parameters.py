@@ -21,7 +21,7 @@ _EXPONENT = 1.0, 100.0
 _POWER_PERCOLATION = s.PERC_F2SAT, s.PERC_W2SAT
 _TOPOGRAPHY = s.UNLIMPOW_2, s.TMDL_PARAM
 
-PARAMETERS = {
+SOIL = {
     "rferr_add": Parameter((0.0, 0.0), (-inf, inf), (s.ADDITIVE_E,)),
     "rferr_mlt": Parameter((1.0, 1.0), _RATE, (s.SWITCHES["rferr"]["multiplc_e"],)),
     "maxwatr_1": Parameter((25.0, 500.0), (1e-3, inf)),
@@ -47,6 +47,29 @@ PARAMETERS = {
     "tishape": Parameter((2.0, 5.0), (1.5, 10.0), _TOPOGRAPHY),
     "timedelay": Parameter((0.01, 5.0), (0.0, 365.0), (s.ROUT_GAMMA,)),
 }
+SNOW = {
+    "mbase": Parameter((0.0, 3.0), (-10.0, 10.0)),
+    "mfmax": Parameter((2.0, 8.0), _RATE),
+    "mfmin": Parameter((0.4, 6.0), _RATE),
+    "pxtemp": Parameter((-1.0, 5.0), (-10.0, 10.0)),
+    "opg": Parameter((0.0, 2.5), _RATE),
+    "lapse": Parameter((-7.0, -4.0), (-15.0, 5.0)),
+}
+PARAMETERS = SOIL | SNOW
+OF_HEIGHT = "opg", "lapse"  # they act only in bands above or below the forcing
+
+# Their ranges span decades, so studies sample them evenly in the logarithm.
+LOGARITHMIC = (
+    "maxwatr_1",
+    "maxwatr_2",
+    "percrte",
+    "sacpmlt",
+    "iflwrte",
+    "baserte",
+    "qb_prms",
+    "qbrate_2a",
+    "qbrate_2b",
+)
 
 LOWEST, HIGHEST = np.transpose([parameter.valid for parameter in PARAMETERS.values()]).copy()
 
@@ -57,17 +80,21 @@ _STUDY_RANGES = {
     "timedelay": (0.01, 2.0),
 }
 
-# The rain corrections, which do nothing unless they are given.
-DEFAULTS = {name: low for name, ((low, high), *_) in PARAMETERS.items() if low == high}
+RAIN_CORRECTIONS = {"rferr_add": 0.0, "rferr_mlt": 1.0}  # at these values they do nothing
+DEFAULTS = RAIN_CORRECTIONS | {"mbase": 1.0, "mfmax": 4.2, "mfmin": 2.4, "pxtemp": 1.0, "opg": 0.5, "lapse": -5.0}
 
 
-def used_by(structure: s.Structure) -> list[str]:
-    return [name for name, (*_, codes) in PARAMETERS.items() if not codes or set(codes) & set(structure)]
+def used_by(structure: s.Structure, snow: bool = False) -> list[str]:
+    soil = [name for name, (*_, codes) in SOIL.items() if not codes or set(codes) & set(structure)]
+    return soil + list(SNOW) if snow else soil
 
 
-def ranges(structure: s.Choice, source: Literal["r", "study"] = "r") -> dict[str, tuple[float, float]]:
-    """Of the parameters that the structure needs: as in the R package, or in the Pontbren study."""
+def ranges(structure: s.Choice, source: Literal["r", "study"] = "r", snow: bool = False) -> dict[str, tuple[float, float]]:
+    """Of the parameters that the structure needs: as in the R package, or in the Pontbren study.
+
+    `snow` adds those of the snow model.
+    """
     if (changed := {"r": {}, "study": _STUDY_RANGES}.get(source.lower())) is None:
         raise InputError(f'The source of ranges is "r" or "study", not {source!r}.')
-    needed = (name for name in used_by(s.structure(structure)) if name not in DEFAULTS)
+    needed = (name for name in used_by(s.structure(structure), snow) if name not in RAIN_CORRECTIONS)
     return {name: changed.get(name, PARAMETERS[name].usual) for name in needed}

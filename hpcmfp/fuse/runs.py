@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.fuse import noise, routing, topography
+from hpcmfp.fuse import noise, routing, snow, topography
 from hpcmfp.fuse import switches as s
 from hpcmfp.fuse.bundles import choose, plus
 from hpcmfp.fuse.fluxes import Fluxes, layers, respond, runoff
@@ -16,10 +16,11 @@ from hpcmfp.numerics.lanes import LANES, Lanes, aligned_empty, both, lane_bits, 
 from hpcmfp.numerics.vector_math import maximum
 
 # What `details` holds for each step: levels at its end in mm, then its mean fluxes in mm/day.
-LEVELS = "upper_store", "lower_store", "in_transit", *(f"store_{name}" for name in Stores._fields)
+LEVELS = "upper_store", "lower_store", "in_transit", "snow_water", *(f"store_{name}" for name in Stores._fields)
 FLUXES = (
     "rain",
     "pet",
+    "liquid_water",
     "runoff",
     "state_perturbation",
     "surface_runoff",
@@ -31,9 +32,11 @@ FLUXES = (
     "upper_evaporation",
     "lower_evaporation",
 )
+OF_SNOW = "snow_water", "liquid_water"
+_RAIN, _PET, _TEMPERATURE, _SUMMER = range(4)  # rows of the forcing
 _ALL_LANES = 2**LANES - 1
 _FIRST_FLUX = len(LEVELS)
-_FIRST_SUMMED, _DETAILS = _FIRST_FLUX + 4, _FIRST_FLUX + len(FLUXES)
+_FIRST_SUMMED, _DETAILS = _FIRST_FLUX + FLUXES.index("surface_runoff"), _FIRST_FLUX + len(FLUXES)
 
 
 class Settings(NamedTuple):
@@ -52,11 +55,15 @@ class Tables(NamedTuple):
     routing: np.ndarray
     noise: np.ndarray
     record: np.ndarray
+    snow: np.ndarray  # empty if there is no snow model
 
 
-def new_tables() -> Tables:
+def new_tables(bands: np.ndarray) -> Tables:
+    """`bands` is (band, 2): each one's share of the area, and its height above the forcing in km."""
     rows = len(PARAMETERS), len(PARAMETERS), topography.TABLE_ROWS, routing.TABLE_ROWS, noise.TABLE_ROWS, _DETAILS + 1
-    return Tables(*(aligned_empty(count, LANES) for count in rows))
+    tables = Tables(*(aligned_empty(count, LANES) for count in (*rows, len(bands) * snow.BAND_ROWS)))
+    snow.describe_bands(tables.snow, bands)
+    return tables
 
 
 @inline
@@ -111,6 +118,7 @@ def _run_lanes(
     state_apart = int(schedule[noise.STATE, noise.STEPS_APART])
     parameters_apart = int(schedule[noise.PARAMETER, noise.STEPS_APART])
     drizzle = lane_bits(load(t.base, ROW.rferr_add) > 0.0) != 0
+    snowy = t.snow.size > 0
 
     while step < steps:  # over stretches in which only the forcing changes
         if step == parameters_due:
@@ -118,6 +126,7 @@ def _run_lanes(
             if parameters_apart:
                 noise.vary_parameters(t.noise, keys, schedule, step, varying, t.base, t.values)
             routing.set_delay(t.routing, load(t.values, ROW.timedelay) / step_days)
+            snow.set_heights(t.snow, t.values)
         c, before = constants(structure, t.values, t.topography, settings.tolerance), total(level)
         if step == 0:
             level = plus(
@@ -127,11 +136,15 @@ def _run_lanes(
             )
             before = total(level)
         source = noise.STATE if step else noise.INITIAL
+        snow_added = none
         if step == state_due:
             state_due += state_apart or steps
             if schedule[source, noise.SD]:
                 level = noise.disturb(t.noise, keys, schedule, whole(source), step, level, c.limit)
-        added = (total(level) - before) / step_days
+                if snowy and step:
+                    factor = noise.multiplier(t.noise, keys, schedule, whole(source), whole(noise.FIRST_OF_SNOW), step)
+                    snow_added = snow.multiply(t.snow, factor)
+        added = (total(level) - before + snow_added) / step_days
         response = respond(structure, c, t.topography, level, True)
 
         stop = min(parameters_due, state_due, steps)
@@ -142,9 +155,18 @@ def _run_lanes(
             if pet_apart and step == pet_due:
                 pet_noise = noise.multiplier(t.noise, keys, schedule, whole(noise.PET), whole(0), step)
                 pet_due += pet_apart
-            rain = maximum(forcing[0, step] * rain_noise * c.rain_factor + c.rain_added, none)
-            pet = forcing[1, step] * pet_noise
-            wet, wet_next = drizzle or forcing[0, step] > 0, forcing[0, min(step + 1, steps - 1)] > 0
+            following = min(step + 1, steps - 1)
+            gauged = forcing[_RAIN, step] * rain_noise
+            pet = forcing[_PET, step] * pet_noise
+            wet_next = drizzle or forcing[_RAIN, following] > 0
+            if snowy:
+                air, summer = forcing[_TEMPERATURE, step], forcing[_SUMMER, step]
+                fallen, rain, thaw_point = snow.advance(t.snow, t.values, gauged, air, summer, step_days)
+                wet = lane_bits(rain > 0.0) != 0
+                wet_next = wet_next or lane_bits(thaw_point < forcing[_TEMPERATURE, following]) != 0
+            else:
+                fallen = rain = maximum(gauged * c.rain_factor + c.rain_added, none)
+                wet = drizzle or forcing[_RAIN, step] > 0
             left, flow, attempts = where(mask_of(failed), 0.0, step_days), none, 0
             while lane_bits(left > 0.0):
                 active, duration = left > 0.0, next_duration(proposed, left)
@@ -172,8 +194,8 @@ def _run_lanes(
             for lane in range(min(LANES, len(discharge) - first)):
                 discharge[first + lane, step] = t.record[_DETAILS, lane]
             if detailed:
-                levels = (*layers(level), routing.in_transit(t.routing) * step_days, *level[:])
-                _record(t.record, (*levels, rain, pet, flow, added), details, first, step)
+                levels = (*layers(level), routing.in_transit(t.routing) * step_days, snow.water(t.snow), *level[:])
+                _record(t.record, (*levels, fallen, pet, rain, flow, added), details, first, step)
                 added = none
             step += 1
     return failed
@@ -204,6 +226,7 @@ def run_members(
             store(t.routing, row, 0.0)
         for row in range(_DETAILS):
             store(t.record, row, 0.0)
+        snow.clear(t.snow)
         bits = _run_lanes(structure, settings, forcing, keys[first:], schedule, varying, t, first, discharge, details)
         for lane in range(LANES):
             failed[first + lane] |= bits >> lane & 1

@@ -1,6 +1,6 @@
 """Run FUSE from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.fuse import members, switches
 from hpcmfp.fuse.perturbations import Perturbations
 from hpcmfp.fuse.runs import LEVELS
+from hpcmfp.fuse.snow_forcing import ONE_BAND, Band, Hemisphere, SnowForcing, snow_forcing
 
 
 def _index(series: Any) -> Any:
@@ -21,18 +22,23 @@ def _index(series: Any) -> Any:
     return series.index if isinstance(series, pandas.Series) else None
 
 
-def _check_dates(rain_index: Any, pet_index: Any, step_days: float) -> None:
-    dated = [index for index in (rain_index, pet_index) if isinstance(index, pandas.DatetimeIndex)]
-    if len(dated) == 2 and not np.array_equal(dated[0].values, dated[1].values):
-        raise InputError("rain and pet have different dates. Select the same period of each.")
-    for dates in dated[:1]:
-        steps = np.diff(dates.values) / np.timedelta64(1, "D")
-        # Months and local days vary in length, by up to a tenth.
-        for at in np.flatnonzero(~np.isclose(steps, step_days, rtol=0.1))[:1]:
-            raise InputError(
-                f"step_days is {step_days:g}, but {dates[at]} is followed by {dates[at + 1]}. "
-                "Correct step_days, or sort the series and fill its gaps."
-            )
+def _shared_dates(forcing: Mapping[str, Any], step_days: float) -> pandas.DatetimeIndex | None:
+    indexes = {name: _index(series) for name, series in forcing.items()}
+    dated = {name: index for name, index in indexes.items() if isinstance(index, pandas.DatetimeIndex)}
+    if not dated:
+        return None
+    first, dates = next(iter(dated.items()))
+    for name, index in dated.items():
+        if not np.array_equal(index.values, dates.values):
+            raise InputError(f"{first} and {name} have different dates. Select the same period of each.")
+    steps = np.diff(dates.values) / np.timedelta64(1, "D")
+    # Months and local days vary in length, by up to a tenth.
+    for at in np.flatnonzero(~np.isclose(steps, step_days, rtol=0.1))[:1]:
+        raise InputError(
+            f"step_days is {step_days:g}, but {dates[at]} is followed by {dates[at + 1]}. "
+            "Correct step_days, or sort the series and fill its gaps."
+        )
+    return dates
 
 
 def simulate(
@@ -42,6 +48,9 @@ def simulate(
     rain: ArrayLike,
     pet: ArrayLike,
     step_days: float,
+    temperature: ArrayLike | None = None,
+    bands: Sequence[Band] = ONE_BAND,
+    hemisphere: Hemisphere | None = None,
     details: bool = False,
     tolerance: float = members.TOLERANCE,
     initial_fill: float = members.INITIAL_FILL,
@@ -52,6 +61,8 @@ def simulate(
     """Routed step-mean runoff, as `discharge` (member, time). Forcing and fluxes are in mm/day, whatever the step.
 
     `structure` is an id or a mapping of switches. Each parameter is a number, or has a value for each member.
+    `temperature`, in °C, turns snow on, in each of the `bands`. The melt follows the seasons of the series' dates, and
+    series without dates start on 1 January. The `hemisphere` is by default the one that the temperatures show.
     `details` adds the stores at the end of each step, and its mean fluxes.
     With `perturbations`, a member gets perturbation number `draw`, with each sd times `magnitude`.
     A member whose parameters are invalid, or that the solver gives up on, is NaN throughout and marked in `failed`.
@@ -59,13 +70,24 @@ def simulate(
     if not isinstance(step_days, Real):
         raise InputError(f"step_days must be a number of days, such as 1 / 24, not {step_days!r}.")
     chosen, dates = switches.structure(structure), _index(rain)
-    _check_dates(dates, _index(pet), step_days)
+    calendar = _shared_dates({"rain": rain, "pet": pet, "temperature": temperature}, step_days)
+    snow: SnowForcing | None = None
+    if temperature is not None:
+        if np.shape(temperature) not in (np.shape(rain), ()):
+            shapes = f"{np.shape(rain)}, {np.shape(temperature)}"
+            raise InputError(f"rain and temperature must be series of one length, not of shapes {shapes}.")
+        degrees = np.broadcast_to(np.ma.filled(np.ma.asarray(temperature, float), np.nan), np.size(rain))
+        time = None if calendar is None else calendar.tz_localize(None).to_numpy()
+        snow = snow_forcing(degrees, time, step_days, bands, hemisphere)
+    elif bands is not ONE_BAND:
+        raise InputError("Elevation bands act only on snow. Give `temperature` too, or leave `bands` out.")
     runs = members.run(
         chosen,
-        members.parameter_table(chosen, parameters),
+        members.parameter_table(chosen, parameters, bool(snow)),
         rain,
         pet,
         step_days,
+        snow=snow,
         tolerance=tolerance,
         initial_fill=initial_fill,
         details=details,

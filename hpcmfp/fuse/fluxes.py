@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.fuse import switches as s
+from hpcmfp.fuse.powers import logistic, power
 from hpcmfp.fuse.stores import Constants, Stores
 from hpcmfp.fuse.topography import mean_log_index, share_below
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, both, lane_bits, splat, where
-from hpcmfp.numerics.vector_math import exp, ln, maximum, minimum
+from hpcmfp.numerics.vector_math import ln, maximum, minimum
 
 SPILL_SHARPNESS = 100.0
 _NEARLY_FULL = 0.01
@@ -53,15 +54,17 @@ class Fluxes(NamedTuple):
 
 
 @inline
-def _spill_share(fill: Lanes) -> Lanes:
-    return 1.0 / (1.0 + exp(SPILL_SHARPNESS * (0.95 - maximum(fill, splat(0.0)))))
+def _spill_share(c: Constants, fill: Lanes) -> Lanes:
+    return logistic(SPILL_SHARPNESS * (maximum(fill, splat(0.0)) - 0.95), c.exact)
 
 
 @inline
-def _power_law(full_rate: Lanes, level: Lanes, per_capacity: Lanes, exponent: Lanes) -> tuple[Lanes, Lanes]:
+def _power_law(
+    c: Constants, full_rate: Lanes, level: Lanes, per_capacity: Lanes, exponent: Lanes
+) -> tuple[Lanes, Lanes]:
     """The flux, and its slope with the level."""
     fill = minimum(maximum(level * per_capacity, splat(1e-30)), splat(1e3))
-    per_mm = full_rate * per_capacity * exp((exponent - 1.0) * ln(fill))
+    per_mm = full_rate * per_capacity * power(fill, exponent - 1.0, c.exact)
     return per_mm * level, per_mm * exponent
 
 
@@ -83,7 +86,7 @@ def layers(level: Stores) -> tuple[Lanes, Lanes]:
 def _arno(c: Constants, level: Stores) -> tuple[Lanes, Lanes]:
     """The power has an infinite slope at a full layer, so its last stretch, far inside the tolerance, is a line."""
     room = minimum(1.0 - layers(level)[0] * c.per_upper, splat(1.0))
-    share = exp(c.surface * ln(maximum(room, c.least_room)))
+    share = power(maximum(room, c.least_room), c.surface, c.exact)
     if not lane_bits(room < _NEARLY_FULL):
         return share, splat(0.0)
     steepness, on_line = share / maximum(room, c.least_room), room < c.least_room
@@ -109,11 +112,11 @@ def _percolation(structure: s.Structure, c: Constants, level: Stores) -> tuple[L
     else:
         (free, free_slope), per_capacity = free_water(structure, c, level), c.per_upper_free
     if structure.qperc == s.PERC_LOWER:
-        dryness = 1.0 - layers(level)[1] * c.per_lower
-        demand = 1.0 + c.demand * exp(c.percolation_exponent * ln(minimum(dryness, splat(1.0))))
+        dryness = minimum(maximum(1.0 - layers(level)[1] * c.per_lower, splat(1e-30)), splat(1.0))
+        demand = 1.0 + c.demand * power(dryness, c.percolation_exponent, c.exact)
         slope = c.percolation_rate * per_capacity * demand
         return slope * free, slope * free_slope
-    flux, slope = _power_law(c.percolation_rate, free, per_capacity, c.percolation_exponent)
+    flux, slope = _power_law(c, c.percolation_rate, free, per_capacity, c.percolation_exponent)
     return flux, slope * free_slope
 
 
@@ -122,30 +125,30 @@ def respond(structure: s.Structure, c: Constants, topography: np.ndarray, level:
     """Unless it is `wet`, the shares that only rain needs are skipped."""
     percolation, percolation_slope = _percolation(structure, c, level)
     if structure.arch2 == s.FIXEDSIZ_2 or structure.arch2 == s.UNLIMPOW_2:
-        baseflow, baseflow_slope = _power_law(c.baseflow_rate, level.lower, c.per_lower, c.baseflow_exponent)
+        baseflow, baseflow_slope = _power_law(c, c.baseflow_rate, level.lower, c.per_lower, c.baseflow_exponent)
     else:
         baseflow, baseflow_slope = c.baseflow_rate * level.lower, c.baseflow_rate
 
     per = c.per_capacity
     lower_tension = lower = secondary = splat(0.0)
     if structure.arch2 == s.FIXEDSIZ_2 or structure.arch2 == s.TENS2PLL_2:
-        lower = _spill_share(level.lower * per.lower)
+        lower = _spill_share(c, level.lower * per.lower)
     if structure.arch2 == s.TENS2PLL_2:
-        lower_tension = _spill_share(level.lower_tension * per.lower_tension)
-        secondary = _spill_share(level.secondary * per.secondary)
+        lower_tension = _spill_share(c, level.lower_tension * per.lower_tension)
+        secondary = _spill_share(c, level.secondary * per.secondary)
 
     infiltrating = recharge = tension = upper = splat(1.0)  # a store that the structure lacks passes all on
     infiltrating_slope = splat(0.0)
     if wet:
-        upper = _spill_share(level.upper * per.upper)
+        upper = _spill_share(c, level.upper * per.upper)
         if structure.qsurf == s.ARNO_X_VIC:
             infiltrating, infiltrating_slope = _arno(c, level)
         else:
             infiltrating = _infiltrating(structure, c, topography, level)
         if structure.arch1 != s.ONESTATE_1:
-            tension = _spill_share(level.tension * per.tension)
+            tension = _spill_share(c, level.tension * per.tension)
         if structure.arch1 == s.TENSION2_1:
-            recharge = _spill_share(level.recharge * per.recharge)
+            recharge = _spill_share(c, level.recharge * per.recharge)
     return Response(
         infiltrating,
         infiltrating_slope,

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcmfp.fuse import switches as s
 from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.powers import EXACT_BELOW
 from hpcmfp.fuse.topography import mean_log_index
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, load, splat
@@ -51,6 +52,7 @@ class Constants(NamedTuple):
     rain_factor: Lanes
     rain_added: Lanes
     least_room: Lanes  # the share of the upper layer in which infiltration falls to zero
+    exact: bool  # whether powers need double precision
 
 
 @inline
@@ -125,4 +127,5 @@ def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray
         load(values, ROW.rferr_mlt),
         load(values, ROW.rferr_add),
         splat(tolerance / 100),
+        tolerance < EXACT_BELOW,
     )

@@ -7,6 +7,7 @@ from scipy.integrate import solve_ivp
 from scipy.special import expit, gammainc
 
 from hpcmfp import InputError, fuse
+from hpcmfp.fuse import members
 
 RAIN, PET = fuse.generate_weather(120, 1.0, seed=1)
 DATES = pandas.date_range("2001-01-01", periods=len(RAIN))
@@ -72,21 +73,30 @@ def test_against_scipy_on_the_written_out_equations(changes):
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-3 * expected.max())
 
 
+def test_single_precision_powers_move_the_flow_far_less_than_the_tolerance():
+    for structure in 17, 60, 342, 426:
+        runs = (fuse.simulate(structure, draw(structure, 8), **DAILY, tolerance=t) for t in (1e-5, 0.99999e-5))
+        single, double = (run["discharge"].values for run in runs)
+        assert 0 < (np.abs(single - double).max(axis=1) / double.max(axis=1)).max() < 1e-5
+
+
 def imbalance(run, initial):
     losses = run["discharge"] + run["upper_evaporation"] + run["lower_evaporation"]
-    gained = (run["rain"] + run["state_perturbation"] - losses).values.sum(axis=1) * run.step_days
-    return sum(run[name].values[:, -1] for name in ("upper_store", "lower_store", "in_transit")) - initial - gained
+    gained = (run["rain"] + run["state_perturbation"] - losses).sum(axis=1)
+    return sum(run[name][:, -1] for name in ("upper_store", "lower_store", "in_transit")) - initial - gained
 
 
 def test_every_structure_closes_its_water_balance():
     for structure in range(1, 1249):
         x = draw(structure, 8) | {"rferr_add": np.linspace(-1, 1, 8), "rferr_mlt": np.linspace(0.5, 2, 8)}
-        run = fuse.simulate(structure, x, **DAILY, details=True, perturbations=ALL_SOURCES if structure % 5 else None)
+        chosen, noise = fuse.structure(structure), ALL_SOURCES if structure % 5 else None
+        found = members.run(chosen, members.parameter_table(chosen, x), **DAILY, details=True, perturbations=noise)
+        run = found.details | {"discharge": found.discharge}
         assert np.abs(imbalance(run, (x["maxwatr_1"] + x["maxwatr_2"]) / 4)).max() < 1e-8, structure
         outflows = ["surface_runoff", "upper_overflow", "interflow", "lower_overflow", "baseflow"]
-        assert np.abs(sum(run[name].values for name in outflows) - run["runoff"].values).max() < 1e-9
+        assert np.abs(sum(run[name] for name in outflows) - run["runoff"]).max() < 1e-9
         positive = [name for name in run if name.startswith("store_")] + outflows + ["percolation", "discharge"]
-        assert min(run[name].values.min() for name in positive) > -1e-10, structure
+        assert min(run[name].min() for name in positive) > -1e-10, structure
 
 
 @given(st.integers(1, 1248), st.integers(0, 99), st.booleans(), st.lists(st.integers(0, 18), min_size=1, max_size=12))

@@ -10,7 +10,8 @@ import pytest
 from hpcmfp import fuse
 from hpcmfp.cli.parser import build_parser
 from hpcmfp.percolation import Model
-from hpcmfp.studies.catchment.config import FuseSection, OutputSection
+from hpcmfp.studies.catchment.config import FuseSection
+from hpcmfp.studies.catchment.outputs import OutputSection
 from hpcmfp.studies.ensemble.config import SourcesSection
 from hpcmfp.studies.evidence.percolation_problem import EvidenceConfig
 from tests.support import ROOT, as_json, blocks, run_commands
@@ -76,8 +77,8 @@ def test_every_setting_is_documented(pages, sections):
 
 def test_the_documented_ranges_of_fuse():
     rows = re.findall(
-        r"^\| (`.*?`) \|.*?\| ([\d.,]+) to ([\d.,]+) \|", (ROOT / "docs/fuse.md").read_text(), re.MULTILINE
+        r"^\| (`.*?`) \|.*?\| (-?[\d.,]+) to (-?[\d.,]+) \|", (ROOT / "docs/fuse.md").read_text(), re.MULTILINE
     )
     pairs = {names: tuple(float(limit.replace(",", "")) for limit in limits) for names, *limits in rows}
     documented = {name: pair for names, pair in pairs.items() for name in re.findall(r"\w+", names)}
-    assert documented == {name: pair for each in fuse.structures() for name, pair in fuse.ranges(each).items()}
+    assert documented == {name: pair for each in fuse.structures() for name, pair in fuse.ranges(each, snow=True).items()}

@@ -89,7 +89,9 @@ def used_by(structure: s.Structure, snow: bool = False) -> list[str]:
     return soil + list(SNOW) if snow else soil
 
 
-def ranges(structure: s.Choice, source: Literal["r", "study"] = "r", snow: bool = False) -> dict[str, tuple[float, float]]:
+def ranges(
+    structure: s.Choice, source: Literal["r", "study"] = "r", snow: bool = False
+) -> dict[str, tuple[float, float]]:
     """Of the parameters that the structure needs: as in the R package, or in the Pontbren study.
 
     `snow` adds those of the snow model.

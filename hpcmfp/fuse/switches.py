@@ -1,6 +1,6 @@
 """The eight switches, and the 1,248 structures that they make."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import product
 from numbers import Integral
@@ -28,6 +28,8 @@ PERC_F2SAT, PERC_W2SAT, PERC_LOWER = SWITCHES["qperc"].values()
 SEQUENTIAL, ROOTWEIGHT = SWITCHES["esoil"].values()
 INTFLWSOME = SWITCHES["qintf"]["intflwsome"]
 ROUT_GAMMA = SWITCHES["q_tdh"]["rout_gamma"]
+
+_PARENTS = 60, 230, 342, 426  # TOPMODEL, ARNO/VIC, PRMS and Sacramento
 
 
 class Structure(NamedTuple):
@@ -68,6 +70,14 @@ def structures() -> tuple[Structure, ...]:
     """In the order of their ids, which start at 1."""
     combinations = product(*(options.values() for options in reversed(SWITCHES.values())))
     return tuple(found for codes in combinations if not _conflict(found := Structure(*reversed(codes))))
+
+
+def without_twins(ids: Sequence[int]) -> list[int]:
+    """Ids 2k - 1 and 2k differ only in their rain correction. Of both, keep the odd one, or a parent model's own id."""
+    given = set(ids)
+    pairs = [(odd, odd + 1) for odd in given if odd % 2 and odd + 1 in given]
+    dropped = {odd if even in _PARENTS else even for odd, even in pairs}
+    return [number for number in ids if number not in dropped]
 
 
 def _code(switch: str, option: Any) -> int:

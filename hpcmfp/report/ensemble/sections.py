@@ -8,10 +8,12 @@ import numpy as np
 
 from hpcmfp.batch.store.store import Store
 from hpcmfp.report import catchment_plots
+from hpcmfp.report.ensemble import designs
 from hpcmfp.report.ensemble import plots as ensemble_plots
+from hpcmfp.report.hydrograph import Windows, hydrograph
 from hpcmfp.report.render.parts import Plot, Section, Table
 
-_LEADERS = 10
+_LEADERS, _ROWS_OF_SCATTER = 10, 6
 _CLARK = (
     "Clark, M. P., Slater, A. G., Rupp, D. E., Woods, R. A., Vrugt, J. A., Gupta, H. V., Wagener, T. and Hay, L. E. "
     "(2008). Framework for Understanding Structural Errors (FUSE): a modular framework to diagnose differences between "
@@ -25,7 +27,8 @@ def _count(number: int, noun: str) -> str:
 
 def _overview(result: dict[str, Any]) -> Section:
     outputs = result["outputs"].values()
-    sizes = [_count(len(result["structures"]), "structure"), _count(result["sets"], "parameter set")]
+    sets = "each at its optimum" if result.get("optimised") else _count(result["sets"], "parameter set")
+    sizes = [_count(len(result["structures"]), "structure"), sets]
     sizes += [_count(result["perturbations"], "perturbation")] * bool(result["perturbations"])
     text = [f"{_count(result['runs'], 'run')} of FUSE: {', '.join(sizes)}. {result['failed_runs'] or 'None'} failed."]
     columns = {"output": list(result["outputs"]), "units": [output["units"] for output in outputs]}
@@ -35,13 +38,17 @@ def _overview(result: dict[str, Any]) -> Section:
         columns |= {f"{key} sd": [output["discrepancy_sd"][key] for output in outputs] for key in ("median", "max")}
     caption = "Outputs of the unperturbed runs" + ", and the sd of internal discrepancy" * bool(result["perturbations"])
     text += catchment_plots.skipped_steps(result["outputs"])
-    return Section("Ensemble", [text[0], Table("outputs", f"{caption}.", columns), *text[1:]])
+    return Section(
+        "Ensemble", [text[0], *result.get("warnings", ()), Table("outputs", f"{caption}.", columns), *text[1:]]
+    )
 
 
 def _members_table(store: Store, result: dict[str, Any]) -> Table:
     structures, sets = result["structures"], store.read("", "parameter_sets")
-    columns = {"structure": np.repeat(structures, len(sets)), "set": np.tile(np.arange(len(sets)), len(structures))}
-    columns |= {name: np.tile(x, len(structures)) for name, x in zip(store.read("", "parameter"), sets.T, strict=True)}
+    count = result["sets"]
+    columns = {"structure": np.repeat(structures, count), "set": np.tile(np.arange(count), len(structures))}
+    for column, name in enumerate(store.read("", "parameter")):
+        columns[name] = np.broadcast_to(sets[..., column], (len(structures), count)).ravel()
     for array, prefix in [("summary", "output"), ("discrepancy_sd", "sd")][: 1 + bool(result["perturbations"])]:
         values = store.read("", array).reshape(-1, len(result["outputs"])).T
         columns |= {f"{prefix} {name}": column for name, column in zip(result["outputs"], values, strict=True)}
@@ -62,6 +69,8 @@ def _by_switch(structures: list[int], name: str, scores: np.ndarray) -> Iterator
 
 def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
     scored = [(column, name) for column, (name, output) in enumerate(result["outputs"].items()) if "best" in output]
+    if optimised := result.get("optimised"):
+        scored.sort(key=lambda score: (score[1] != optimised, not score[1].startswith(optimised)))
     if scored:
         best = np.argsort(-summary[..., scored[0][0]], axis=None, kind="stable")[:_LEADERS]
         structures, sets = np.divmod(best, result["sets"])
@@ -78,18 +87,22 @@ def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Itera
     columns = {"output": list(outputs)} | {key.replace("_", " "): [o[key] for o in outputs.values()] for key in keys}
     yield Table("windows", "Each output's first and last step.", columns, reach="page")
     note = "Black lines mark the observed values. Efficiencies below -1 are drawn at -1."
-    yield Plot("spread", f"The members' outputs. {note}", partial(ensemble_plots.spread, outputs, summary))
+    for name, some, part in ensemble_plots.pages("spread", outputs) if summary[..., 0].size > 1 else ():
+        yield Plot(name, f"The members' outputs. {note}", partial(ensemble_plots.spread, some, summary[..., part]))
     if names and result["sets"] >= 8:
-        draw = partial(ensemble_plots.against_parameters, outputs, summary, names, store.read("", "parameter_sets"))
-        yield Plot("parameters", "Outputs against the parameters that explain most of each.", draw)
+        inputs = names, result.get("log_scale", ()), store.read("", "parameter_sets")
+        for name, some, part in ensemble_plots.pages("parameters", outputs, _ROWS_OF_SCATTER):
+            draw = partial(ensemble_plots.against_parameters, some, summary[..., part], *inputs)
+            yield Plot(name, "Outputs against the parameters that explain most of each.", draw)
     yield from _leaders(result, summary)
     yield _members_table(store, result)
 
 
 def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
     outputs, sd = result["outputs"], store.read("", "discrepancy_sd")
-    draw = partial(ensemble_plots.discrepancy, outputs, result["structures"], summary, sd)
-    yield Plot("discrepancy", "Each member's sd over the perturbations, against its unperturbed output.", draw)
+    for name, some, part in ensemble_plots.pages("discrepancy", outputs):
+        draw = partial(ensemble_plots.discrepancy, some, result["structures"], summary[..., part], sd[..., part])
+        yield Plot(name, "Each member's sd over the perturbations, against its unperturbed output.", draw)
     if sources := next(iter(outputs.values())).get("source_share"):
         caption = "Each source's share of the variances that the sources cause alone, as a mean over members."
         columns = {"output": list(outputs)} | {
@@ -106,16 +119,36 @@ def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> I
         yield from catchment_plots.correlation(list(outputs), matrix, caption)
 
 
+def _design(design: dict[str, Any], result: dict[str, Any]) -> str:
+    if "optimise" in design:
+        return f"the parameters of highest {design['optimise']} that a multi-start Levenberg-Marquardt search found"
+    source = "a Latin hypercube" if "sets" in design else "a table"
+    if "sobol" in design:
+        source = "the design of Saltelli et al. (2010) on a scrambled Sobol sequence"
+    return f"{_count(result['sets'], 'parameter set')} from {source}"
+
+
+def _windows(config: dict[str, Any], result: dict[str, Any]) -> Windows:
+    outputs = result["outputs"]
+    if not (name := result.get("optimised")):
+        return {"outputs": list(outputs.values())}
+    validation = [outputs[f"{name}_validation"]] if "validation" in config["design"] else []
+    return {"calibration": [outputs[name]], "validation": validation}
+
+
 def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
     config, structures = store.attributes["config"], result["structures"]
     named = ", ".join(map(str, structures)) if len(structures) <= _LEADERS else "listed in the config"
-    design = "a Latin hypercube" if "sets" in config["design"] else "a table"
     yield (
         f"FUSE (Clark et al. 2008), structure{'s' * (len(structures) > 1)} {named}, was run at "
-        f"{_count(result['sets'], 'parameter set')} from {design}, with an adaptive Rosenbrock solver (Shampine and "
+        f"{_design(config['design'], result)}, with an adaptive Rosenbrock solver (Shampine and "
         f"Reichelt 1997) at a tolerance of {config['fuse']['tolerance']:g}. Flows are routed means over each step. "
         f"The first {_count(int(store.read('', 'warming_up').sum()), 'step')} were a warm-up."
     )
+    if logarithmic := result.get("log_scale"):
+        yield f"These parameters were sampled evenly in the logarithm: {', '.join(logarithmic)}."
+    if result.get("snow"):
+        yield "Snow was modelled by a temperature index (Henn et al. 2015)."
     if result["perturbations"]:
         sources = {name: n for name, n in config["perturbations"].items() if isinstance(n, dict) and n["sd"]}
         listed = ", ".join(
@@ -132,7 +165,13 @@ def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
 def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
     yield _overview(result)
     summary = store.read("", "summary")
-    yield Section("Rain and flow", list(catchment_plots.hydrograph(store, "a sample of the unperturbed runs")), False)
+    config = store.attributes["config"]
+    if result.get("optimised"):
+        yield Section("Calibration", list(designs.calibration(store, result, summary)))
+    if "sobol" in config["design"]:
+        yield Section("Sensitivity", list(designs.sobol(store, result)))
+    drawn = hydrograph(store, "a sample of the unperturbed runs", _windows(config, result))
+    yield Section("Rain and flow", list(drawn), False)
     yield Section("Outputs", list(_outputs(store, result, summary)))
     if result["perturbations"]:
         yield Section("Internal discrepancy", list(_discrepancy(store, result, summary)))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from hpcmfp.batch.store.store import Variable
-from hpcmfp.fuse.statistics import nash_sutcliffe
+from hpcmfp.fuse.bands import FEWEST_DAYS, flow_bands
+from hpcmfp.fuse.efficiency import Efficiency
 from hpcmfp.studies.catchment.simulator import Catchment
 
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
@@ -15,8 +16,10 @@ def sample_size(catchment: Catchment) -> int:
     return int(np.clip(_MOST_VALUES // len(catchment.forcing.time), 8, _MOST_RUNS))
 
 
-def hydrograph_variables(catchment: Catchment, discharge: np.ndarray, until: int | None = None) -> dict[str, Variable]:
-    """From (run, time). The good and the poor run have the best and worst NSE from the warm-up `until` that step."""
+def hydrograph_variables(
+    catchment: Catchment, discharge: np.ndarray, past: np.ndarray, learn: bool
+) -> dict[str, Variable]:
+    """From (run, time). The observed flow at the steps `past` ranks the runs, and the bands may `learn` from it."""
     forcing, discharge = catchment.forcing, discharge[~np.isnan(discharge[:, 0])]
     seconds = forcing.time.astype(np.int64)
     variables = {
@@ -25,15 +28,26 @@ def hydrograph_variables(catchment: Catchment, discharge: np.ndarray, until: int
         "rain": Variable(("time",), forcing.rain, "mm/day"),
         "pet": Variable(("time",), forcing.pet, "potential evaporation, mm/day"),
     }
+    if forcing.temperature is not None:
+        variables["temperature"] = Variable(("time",), forcing.temperature, "of the air, °C")
     if len(discharge):
         bands = np.quantile(discharge, QUANTILES, axis=0)
         variables["band"] = Variable(("band",), np.array(QUANTILES), "quantile")
         variables["flow_bands"] = Variable(("band", "time"), bands, f"of {len(discharge)} runs, mm/day")
-    if forcing.flow is not None:
-        variables["observed_flow"] = Variable(("time",), forcing.flow, "mm/day")
-        seen = catchment.warm_up + np.flatnonzero(~np.isnan(forcing.flow[catchment.warm_up : until]))
-        if len(discharge) and len(np.unique(forcing.flow[seen])) > 1:
-            scores = nash_sutcliffe(discharge[:, seen], forcing.flow[seen])
-            for name, run in ("good_flow", scores.argmax()), ("poor_flow", scores.argmin()):
-                variables[name] = Variable(("time",), discharge[run], f"a run with NSE {scores[run]:.2f}", "mm/day")
+    if forcing.flow is None:
+        return variables
+    variables["observed_flow"] = Variable(("time",), forcing.flow, "mm/day")
+    seen = past[~np.isnan(forcing.flow[past])]
+    if not len(discharge) or len(np.unique(forcing.flow[seen])) < 2:
+        return variables
+    scores = Efficiency("nse", forcing.flow[seen])(discharge[:, seen])
+    for name, run in ("good_flow", scores.argmax()), ("poor_flow", scores.argmin()):
+        variables[name] = Variable(("time",), discharge[run], f"a run with NSE {scores[run]:.2f}", "mm/day")
+    if learn and len(seen) * forcing.step_days >= FEWEST_DAYS:
+        known = np.full(len(seconds), np.nan)
+        known[seen] = forcing.flow[seen]
+        bands = flow_bands(discharge, known, forcing.time, forcing.step_days, QUANTILES)
+        variables["run_bands"] = variables["flow_bands"]
+        variables["flow_bands"] = Variable(("band", "time"), bands, "of the river's flow, with discrepancy, mm/day")
+        variables["learnt_from"] = Variable(("time",), ~np.isnan(known), "whether the bands have seen its flow")
     return variables

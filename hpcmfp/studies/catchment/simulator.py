@@ -1,57 +1,28 @@
 """FUSE on one catchment, as a simulator from parameter sets to named outputs."""
 
 import copy
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpcmfp.bayes_linear.box import Box
 from hpcmfp.errors import InputError
-from hpcmfp.forcing.periods import first_second, last_second
-from hpcmfp.forcing.series import Forcing, load_forcing
+from hpcmfp.forcing.series import load_forcing
 from hpcmfp.fuse import members, switches
-from hpcmfp.fuse.statistics import AMOUNTS, EFFICIENCIES, UNITS
+from hpcmfp.fuse.efficiency import EFFICIENCIES
+from hpcmfp.fuse.parameters import RAIN_CORRECTIONS
 from hpcmfp.numerics.lanes import LANES
-from hpcmfp.studies.catchment.config import CatchmentConfig, OutputSection
+from hpcmfp.studies.catchment.config import CatchmentConfig
+from hpcmfp.studies.catchment.outputs import OutputSection
+from hpcmfp.studies.catchment.snow import snow_model, snow_warnings
+from hpcmfp.studies.catchment.windows import find_window, written_out
 
 _YEAR_DAYS = 365
 _MOST_BRIDGED = 0.01
 _VALUES_AT_ONCE = 2**19  # of discharge, which then stays in the cache
-
-
-class Window(NamedTuple):
-    statistic: str
-    steps: np.ndarray  # the indices that count
-    skipped: int  # for gaps in the observed flow
-
-    def summarise(self, flow: np.ndarray, forcing: Forcing) -> np.ndarray:
-        if self.statistic in AMOUNTS:
-            return AMOUNTS[self.statistic](flow.take(self.steps, axis=-1), forcing.step_days)
-        assert forcing.flow is not None
-        return EFFICIENCIES[self.statistic](flow.take(self.steps, axis=-1), forcing.flow[self.steps])
-
-
-def _window(name: str, output: OutputSection, forcing: Forcing, warm_up: int, compared: bool) -> Window:
-    time, step = forcing.time, np.timedelta64(round(forcing.step_days * 86400), "s")
-    span = output.steps(time)
-    steps = np.arange(span.start if output.start else warm_up, span.stop)
-    early = output.start and first_second(output.start) <= time[0] - step
-    if early or (output.end and last_second(output.end) >= time[-1] + step) or not len(steps):
-        raise InputError(
-            f"outputs.{name} needs whole steps of the forcing, which runs from {time[0]} to {time[-1]}, "
-            f"with its warm-up until {time[warm_up]}. Change the output's start or end."
-        )
-    if steps[0] < warm_up:
-        raise InputError(
-            f"outputs.{name} starts in the warm-up, which lasts until {time[warm_up]}. "
-            "Start it later, or lower fuse.warm_up_days."
-        )
-    seen = steps[:0] if forcing.flow is None else steps[~np.isnan(forcing.flow[steps])]
-    if output.statistic in EFFICIENCIES and (forcing.flow is None or len(np.unique(forcing.flow[seen])) < 2):
-        raise InputError(f"outputs.{name} needs observed flow that varies in its window. Check forcing.flow.")
-    used = seen if len(seen) and (compared or output.statistic in EFFICIENCIES) else steps
-    return Window(output.statistic, used, len(steps) - len(used))
 
 
 class Catchment:
@@ -66,25 +37,51 @@ class Catchment:
             raise InputError(f"fuse.warm_up_days must be shorter than the forcing's {steps * step_days:g} days.")
         usual = ["log_max", "total"] + list(EFFICIENCIES) * (self.forcing.flow is not None)
         outputs = config.outputs or {name: OutputSection.model_validate({"statistic": name}) for name in usual}
+        self.repeats = written_out(outputs, self.forcing, self.warm_up)
         self.windows = {
-            name: _window(name, output, self.forcing, self.warm_up, name not in ungauged)
-            for name, output in outputs.items()
+            name: find_window(name, output, self.forcing, self.warm_up, group not in ungauged)
+            for group, repeats in self.repeats.items()
+            for name, output in repeats.items()
         }
-        self.outputs = list(outputs)
         self.perturbations = config.perturbations.settings(config.seed) if config.perturbations else None
+        self.snow = snow_model(config, self.forcing)
+        self.warnings = snow_warnings(self.forcing)
 
-        bounds = self.fuse.bounds()
-        self.fixed = {name: low for name, (low, high) in bounds.items() if low == high}
-        self.inputs = [name for name in bounds if name not in self.fixed]
-        self.bounds = np.array([bounds[name] for name in self.inputs]).reshape(-1, 2)
+        self._ranges = self.fuse.bounds(bool(self.snow))
+        self.fixed = {name: low for name, (low, high) in self._ranges.items() if low == high}
+        self.inputs = [name for name in self._ranges if name not in self.fixed]
         self.structure = self.fuse.structure[0]
 
         settings = config.model_dump(mode="json", include={"seed", "fuse", "perturbations"})
+        del settings["fuse"]["scale"]  # a study's identity has what follows from it
+        settings["fuse"]["snow"] = bool(self.snow) or None
         self.identity: dict[str, Any] = settings | {
             "outputs": {name: output.model_dump(mode="json") for name, output in outputs.items()},
             "output_order": self.outputs,
             "sha256": {"forcing": self.forcing.sha256},
         }
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.windows)
+
+    @property
+    def box(self) -> Box:
+        ends = [self._ranges[name] for name in self.inputs]
+        log = [self.fuse.is_logarithmic(name, *self._ranges[name]) for name in self.inputs]
+        return Box(np.reshape(ends, (-1, 2)), log)
+
+    @property
+    def structures(self) -> list[int]:
+        """Those of the config, with one of each pair that differs only in a rain correction that does nothing."""
+        if any(name in self.inputs or self.fixed.get(name, idle) != idle for name, idle in RAIN_CORRECTIONS.items()):
+            return self.fuse.structure
+        return switches.without_twins(self.fuse.structure)
+
+    def of_structure(self, number: int) -> Self:
+        """With only the inputs that this structure uses."""
+        used = self.fuse.model_copy(update={"structure": [number]}).used(bool(self.snow))
+        return self.changed(structure=number, inputs=[name for name in self.inputs if name in used])
 
     @property
     def observed(self) -> np.ndarray:
@@ -98,15 +95,7 @@ class Catchment:
         return np.where([gaps[window.steps].mean() > _MOST_BRIDGED for window in windows], np.nan, values)
 
     def describe(self, name: str) -> dict[str, Any]:
-        window, time = self.windows[name], self.forcing.time
-        return {
-            "statistic": window.statistic,
-            "units": UNITS.get(window.statistic),
-            "start": str(time[window.steps[0]]),
-            "end": str(time[window.steps[-1]]),
-            "steps": len(window.steps),
-            "skipped_steps": window.skipped,
-        }
+        return self.windows[name].describe(self.forcing.time)
 
     def changed(self, **attributes: Any) -> Self:
         """A copy with, say, another `structure` or other `perturbations`."""
@@ -126,9 +115,19 @@ class Catchment:
             counts = np.bincount(day_of, known)
             return np.bincount(day_of, np.where(known, series, 0)) / np.where(counts, counts, np.nan)
 
-        flow = None if forcing.flow is None else means(forcing.flow)
+        daily = replace(
+            forcing,
+            time=days.astype("M8[s]"),
+            step_days=1.0,
+            rain=means(forcing.rain),
+            pet=means(forcing.pet),
+            flow=None if forcing.flow is None else means(forcing.flow),
+            temperature=None if forcing.temperature is None else means(forcing.temperature),
+        )
+        snow = self.snow
         return self.changed(
-            forcing=Forcing(days.astype("M8[s]"), 1.0, means(forcing.rain), means(forcing.pet), flow),
+            forcing=daily,
+            snow=snow and snow._replace(temperature=means(snow.temperature), summer=means(snow.summer)),
             windows={name: w._replace(steps=np.unique(day_of[w.steps])) for name, w in self.windows.items()},
             warm_up=int(day_of[self.warm_up]),
         )
@@ -139,13 +138,14 @@ class Catchment:
         """As (run, time), from (run, input). `perturbation` numbers each run's. A failed run is NaN."""
         structure, forcing = switches.structure(self.structure), self.forcing
         values: Mapping[str, ArrayLike] = self.fixed | dict(zip(self.inputs, x.T, strict=True))
-        table = members.parameter_table(structure, values)
+        table = members.parameter_table(structure, values, bool(self.snow))
         return members.run(
             structure,
             np.broadcast_to(table, (len(x), table.shape[1])),
             forcing.rain[:steps],
             forcing.pet[:steps],
             forcing.step_days,
+            snow=self.snow,
             tolerance=self.fuse.tolerance,
             initial_fill=self.fuse.initial_fill,
             perturbations=None if perturbation is None else self.perturbations,
@@ -156,13 +156,18 @@ class Catchment:
     def summarise(self, discharge: np.ndarray) -> np.ndarray:
         return np.stack([window.summarise(discharge, self.forcing) for window in self.windows.values()], axis=-1)
 
+    def batches(self, runs: int, steps: int) -> Iterator[slice]:
+        """Of runs whose discharge takes bounded memory."""
+        size = LANES * max(_VALUES_AT_ONCE // (steps * LANES), 1)
+        return (slice(start, start + size) for start in range(0, runs, size))
+
     def summaries(self, x: np.ndarray, perturbation: ArrayLike | None = None, magnitude: ArrayLike = 1.0) -> np.ndarray:
         """As (run, output), in bounded memory. Runs stop where the last window does."""
         steps = max(int(window.steps[-1]) for window in self.windows.values()) + 1
-        size, found = LANES * max(_VALUES_AT_ONCE // (steps * LANES), 1), np.empty((len(x), len(self.outputs)))
+        found = np.empty((len(x), len(self.windows)))
         draws = None if perturbation is None else np.broadcast_to(perturbation, len(x))
         magnitudes = np.broadcast_to(magnitude, len(x))
-        for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+        for rows in self.batches(len(x), steps):
             draw = None if draws is None else draws[rows]
             found[rows] = self.summarise(self.discharge(x[rows], draw, magnitudes[rows], steps))
         return found

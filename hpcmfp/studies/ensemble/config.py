@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from hpcmfp.bayes_linear.designs import latin_hypercube
+from hpcmfp.bayes_linear.sensitivity import saltelli_design
 from hpcmfp.config import AnyCase
 from hpcmfp.errors import InputError
-from hpcmfp.fuse.parameters import PARAMETERS, used_by
-from hpcmfp.fuse.switches import structure
+from hpcmfp.forcing.periods import Period
+from hpcmfp.fuse.parameters import PARAMETERS
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.readers.tables.section import TableSettings
 from hpcmfp.studies.catchment.config import MOST_PERTURBATIONS, CatchmentConfig, PerturbationsSection
@@ -21,12 +22,22 @@ _USUAL_SETS = 50
 
 class DesignSection(TableSettings):
     sets: int | None = Field(default=None, ge=1, le=MOST_SETS)
+    sobol: int | None = Field(default=None, ge=16, le=MOST_SETS)
+    optimise: str | None = None
+    validation: Period | None = None
+    starts: int | None = Field(default=None, ge=1, le=256)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.sets and self.path:
-            raise ValueError("give either `sets`, for a Latin hypercube, or the `path` of a table")
-        self.sets = None if self.path else self.sets or _USUAL_SETS
+        given = [key for key in ("sets", "path", "sobol", "optimise") if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"give either `{given[0]}` or `{given[1]}`, as each decides the parameter sets")
+        if self.optimise is None and (self.validation or self.starts):
+            raise ValueError("`validation` and `starts` belong to a calibration. Add `optimise`, or remove them")
+        if self.sobol and self.sobol.bit_count() > 1:
+            raise ValueError(f"`sobol` must be a power of two, such as {2 ** self.sobol.bit_length()}")
+        if not given:
+            self.sets = _USUAL_SETS
         return self
 
 
@@ -42,7 +53,7 @@ class EnsembleConfig(CatchmentConfig):
 
 
 def _from_table(design: DesignSection, catchment: Catchment) -> dict[str, np.ndarray]:
-    used = {name for number in catchment.fuse.structure for name in used_by(structure(number))}
+    used = catchment.fuse.used(bool(catchment.snow))
     optional = [name for name in PARAMETERS if name in used and name not in catchment.inputs]
     columns = design.read(catchment.inputs, optional=optional)
     for name, values in columns.items():
@@ -61,11 +72,18 @@ def _from_table(design: DesignSection, catchment: Catchment) -> dict[str, np.nda
 
 
 def parameter_sets(config: EnsembleConfig, catchment: Catchment) -> tuple[list[str], np.ndarray]:
-    """The parameters that may vary, and their values as (set, parameter)."""
-    if config.design.sets is None:
-        columns = _from_table(config.design, catchment)
+    """The parameters that may vary, and their values as (set, parameter). A calibration's set is a placeholder."""
+    design, inputs = config.design, len(catchment.inputs)
+    if design.path:
+        columns = _from_table(design, catchment)
         return list(columns), np.column_stack(list(columns.values()))
-    low, high = catchment.bounds.T
-    sets = config.design.sets if catchment.inputs else 1
-    unit = latin_hypercube(sets, len(low), np.random.default_rng([config.seed, Stream.DESIGNS]))
-    return catchment.inputs, low + (high - low) * unit
+    rng = np.random.default_rng([config.seed, Stream.DESIGNS])
+    if not design.sobol:
+        unit = latin_hypercube(design.sets if design.sets and inputs else 1, inputs, rng)
+    elif not inputs:
+        raise InputError("design.sobol needs a parameter with a range, and all are fixed.")
+    elif (sets := design.sobol * (inputs + 2)) > MOST_SETS:
+        raise InputError(f"design.sobol makes {sets:,} parameter sets, over the limit of {MOST_SETS:,}. Lower it.")
+    else:
+        unit = saltelli_design(design.sobol, inputs, rng)
+    return catchment.inputs, catchment.box.from_unit(unit)

@@ -23,13 +23,13 @@ class Experiment:
 
     group: str
     catchment: Catchment
-    sets: np.ndarray
+    sets: np.ndarray  # (structure, set, parameter), or with one row that all the structures share
     draws: int  # 0 for unperturbed runs
     series: bool
 
     @property
     def members(self) -> int:
-        return len(self.catchment.fuse.structure) * len(self.sets)
+        return len(self.catchment.structures) * self.sets.shape[1]
 
     @property
     def runs(self) -> int:
@@ -37,10 +37,12 @@ class Experiment:
 
     def _by_structure(self, rows: np.ndarray) -> Iterator[tuple[Catchment, np.ndarray, np.ndarray | None]]:
         members, draws = np.divmod(rows, max(self.draws, 1))
-        structures, sets = np.divmod(members, len(self.sets))
+        structures, sets = np.divmod(members, self.sets.shape[1])
+        numbers = self.catchment.structures
         for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(structures)) + 1):
-            catchment = self.catchment.changed(structure=self.catchment.fuse.structure[structures[part[0]]])
-            yield catchment, self.sets[sets[part]], draws[part] if self.draws else None
+            row = structures[part[0]]
+            x = self.sets[row % len(self.sets), sets[part]]
+            yield self.catchment.changed(structure=numbers[row]), x, draws[part] if self.draws else None
 
     def discharge(self, rows: np.ndarray) -> np.ndarray:
         return np.concatenate([catchment.discharge(x, draws) for catchment, x, draws in self._by_structure(rows)])
@@ -58,7 +60,7 @@ class Experiment:
         outputs = {
             "summary": Output(("run", "output"), (len(self.catchment.outputs),), "NaN if failed", allow_nan=True)
         }
-        filled = min(self.runs / len(self.catchment.fuse.structure) / LANES, 1)  # of a vector's lanes
+        filled = min(self.runs / len(self.catchment.structures) / LANES, 1)  # of a vector's lanes
         size = max(min(_TASK_SECONDS * filled / self.catchment.run_seconds, _USUAL_ROWS), self.runs / _MOST_CHUNKS)
         if self.series:
             outputs["discharge"] = Output(("run", "time"), (steps,), "mm/day", allow_nan=True, dtype="float32")

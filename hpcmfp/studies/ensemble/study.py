@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
+from hpcmfp.batch.progress import say
 from hpcmfp.batch.store.store import Round, Store, Variable
 from hpcmfp.bayes_linear.discrepancy import Discrepancy, internal_discrepancy
+from hpcmfp.bayes_linear.sensitivity import SobolIndices, sobol_indices
 from hpcmfp.config import strict_json, validate
 from hpcmfp.errors import InputError
-from hpcmfp.fuse.statistics import EFFICIENCIES
+from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.studies.catchment.hydrograph import hydrograph_variables, sample_size
 from hpcmfp.studies.catchment.simulator import Catchment
+from hpcmfp.studies.ensemble.calibration import Search, prepared, usual_starts
 from hpcmfp.studies.ensemble.config import EnsembleConfig, parameter_sets
 from hpcmfp.studies.ensemble.experiments import Experiment
 
 MOST_RESULT_VALUES, MOST_SERIES_VALUES = 2 * 10**7, 10**10
+_BOUNDS = "estimate", "lower", "upper"
 
 
 def _over_members(values: np.ndarray, **reductions: Any) -> dict[str, float | None]:
@@ -36,9 +40,31 @@ class EnsembleStudy:
 
     def __init__(self, raw: dict[str, Any]) -> None:
         config = validate(EnsembleConfig, raw)
-        catchment = Catchment(config)
+        catchment, design = Catchment(config), config.design
+        self.search: Search | None = None
+        if design.optimise is not None:
+            catchment = prepared(catchment, design.optimise, design.validation)
+            design.starts = design.starts or usual_starts(len(catchment.structures))
+            self.search = Search(catchment, design.optimise, design.starts, config.seed)
         inputs, sets = parameter_sets(config, catchment)
-        self.catchment = catchment = catchment.changed(inputs=inputs)
+        self.logarithmic = [] if design.path else np.array(inputs)[catchment.box.log].tolist()
+        self.catchment = catchment.changed(inputs=inputs)
+        self.settings = config
+        self._plan(sets[None])
+        self._check_size()
+        self.config = config.model_dump(mode="json", exclude_none=True)
+        hashes = catchment.identity["sha256"] | {"parameter sets": hashlib.sha256(sets.tobytes()).hexdigest()}
+        twins = len(config.fuse.structure) - len(self.catchment.structures)
+        method = design.model_dump(mode="json", include={"sobol", "optimise", "validation", "starts"})
+        self.identity = catchment.identity | {
+            "study": "ensemble",
+            "series": config.series,
+            "design": {"sets": len(sets), "parameters": inputs, "twins_left_out": twins or None} | method,
+            "sha256": hashes,
+        }
+
+    def _plan(self, sets: np.ndarray) -> None:
+        config, catchment = self.settings, self.catchment
         self.plain = Experiment("unperturbed", catchment, sets, 0, config.series)
         self.perturbed: list[Experiment] = []  # all sources together, then each alone
         if config.perturbations and (noise := catchment.perturbations):
@@ -47,15 +73,6 @@ class EnsembleStudy:
             for source in noise.sources if alone > 1 and len(noise.sources) > 1 else ():
                 only = catchment.changed(perturbations=noise.only(source))
                 self.perturbed.append(Experiment(f"only_{source}", only, sets, alone, False))
-        self._check_size()
-        self.config = config.model_dump(mode="json", exclude_none=True)
-        hashes = catchment.identity["sha256"] | {"parameter sets": hashlib.sha256(sets.tobytes()).hexdigest()}
-        self.identity = catchment.identity | {
-            "study": "ensemble",
-            "series": config.series,
-            "design": {"sets": len(sets), "parameters": inputs},
-            "sha256": hashes,
-        }
 
     def _check_size(self) -> None:
         outputs, steps = len(self.catchment.outputs), len(self.catchment.forcing.time)
@@ -73,15 +90,23 @@ class EnsembleStudy:
     def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
         return True
 
-    def outline(self) -> list[Round]:
+    def _rounds(self) -> list[Round]:
         return [experiment.round() for experiment in (*self.perturbed, self.plain)]
 
+    def outline(self) -> list[Round]:
+        return (self.search.outline() if self.search else []) + self._rounds()
+
     def _by_member(self, values: np.ndarray, dimensions: tuple[str, ...], description: str) -> Variable:
-        shaped = values.reshape(-1, len(self.plain.sets), *values.shape[1:])
+        shaped = values.reshape(-1, self.plain.sets.shape[1], *values.shape[1:])
         return Variable(("structure", "set", *dimensions), shaped, description)
 
     def _hydrograph(self, members: np.ndarray) -> dict[str, Variable]:
-        return hydrograph_variables(self.catchment, self.plain.discharge(members))
+        """A calibration's bands learn its discrepancy, from the steps that it was fitted to."""
+        catchment = self.catchment
+        past = np.arange(catchment.warm_up, len(catchment.forcing.time))
+        if self.search:
+            past = catchment.windows[self.search.output].steps
+        return hydrograph_variables(catchment, self.plain.discharge(members), past, learn=bool(self.search))
 
     def _add_discrepancy(self, store: Store, result: dict[str, Any], variables: dict[str, Variable]) -> None:
         assert self.catchment.perturbations
@@ -114,37 +139,77 @@ class EnsembleStudy:
             means = (_over_members(values, mean=np.mean)["mean"] for values in shares[:, :, column].T)
             output["source_share"] = dict(zip(sources, means, strict=True))
 
+    def _indices(self, summary: np.ndarray) -> np.ndarray:
+        """One structure's, as (output, first order or total, parameter, estimate or end)."""
+        rng = np.random.default_rng([self.settings.seed, Stream.DESIGNS, 1])
+        return np.array([sobol_indices(y, len(self.catchment.inputs), rng) for y in summary.T])
+
+    def _add_sobol(self, engine: Engine, result: dict[str, Any], variables: dict[str, Variable]) -> None:
+        indices = np.array(engine.map("Sobol indices", self._indices, list(variables["summary"].values)))
+        dimensions = "structure", "output", "parameter", "bound"
+        variables["bound"] = Variable(("bound",), np.array(_BOUNDS), "the estimate, and the ends of its 95% interval")
+        variables["sobol_first_order"] = Variable(dimensions, indices[:, :, 0], "the share of variance it causes alone")
+        variables["sobol_total"] = Variable(dimensions, indices[:, :, 1], "the share with all its interactions")
+        if len(indices) > 1:
+            return
+        for output, found in zip(result["outputs"].values(), indices[0], strict=True):
+            output["sobol"] = {
+                name: {
+                    kind: dict(zip(_BOUNDS, values.tolist(), strict=True))
+                    for kind, values in zip(SobolIndices._fields, found[:, column], strict=True)
+                }
+                for column, name in enumerate(self.catchment.inputs)
+            }
+
+    def _member(self, member: int) -> dict[str, Any]:
+        row, number = divmod(member, self.plain.sets.shape[1])
+        structure = self.catchment.structures[row]
+        values = dict(zip(self.catchment.inputs, self.plain.sets[row % len(self.plain.sets), number], strict=True))
+        parameters = {name: float(values[name]) for name in self.catchment.of_structure(structure).inputs}
+        return {"structure": structure, "set": number, "parameters": parameters}
+
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
-        engine.fill("FUSE ensemble", self.outline())
-        catchment, sets, structures = self.catchment, self.plain.sets, self.catchment.fuse.structure
+        for warning in self.catchment.warnings:
+            say(warning)
+        if self.search:
+            self._plan(self.search.optima(engine)[:, None])
+        engine.fill("FUSE ensemble", self._rounds())
+        catchment, sets, structures = self.catchment, self.plain.sets, self.catchment.structures
         summary, observed = np.concatenate(list(self.plain.stored(engine.store)))[:, 0], catchment.observed
         failed, outputs = np.isnan(summary[:, 0]), {}
         shown = set(np.linspace(0, len(summary) - 1, sample_size(catchment)).round().astype(int).tolist())
         for name, values, seen in zip(catchment.outputs, summary.T, observed.tolist(), strict=True):
             outputs[name] = catchment.describe(name) | {"observed": seen}
             outputs[name] |= _over_members(values, min=np.min, median=np.median, max=np.max)
-            if catchment.windows[name].statistic in EFFICIENCIES and not failed.all():
+            if catchment.windows[name].is_efficiency and not failed.all():
                 shown.add(best := int(np.nanargmax(values)))
-                outputs[name]["best"] = {"structure": structures[best // len(sets)], "set": best % len(sets)}
+                outputs[name]["best"] = self._member(best)
         result = {
             "study": "ensemble",
             "structures": structures,
-            "sets": len(sets),
+            "sets": sets.shape[1],
+            "optimised": self.search and self.search.output,
+            "log_scale": self.logarithmic,
+            "snow": bool(catchment.snow),
+            "warnings": catchment.warnings,
             "perturbations": self.perturbed[0].draws if self.perturbed else 0,
             "runs": sum(experiment.runs for experiment in (self.plain, *self.perturbed)),
             "failed_runs": int(failed.sum()),
             "outputs": outputs,
         }
+        dimensions, x = (("structure", "set"), sets) if self.search else (("set",), sets[0])
         variables = {
             "structure": Variable(("structure",), np.array(structures), "id"),
             "parameter": Variable(("parameter",), np.array(catchment.inputs, str), "name"),
             "output": Variable(("output",), np.array(catchment.outputs), "name"),
-            "parameter_sets": Variable(("set", "parameter"), sets, "the values that are not fixed"),
+            "parameter_sets": Variable((*dimensions, "parameter"), x, "the values that are not fixed"),
             "observed": Variable(("output",), observed, "the output of the observed flow"),
             "summary": self._by_member(summary, ("output",), "of the unperturbed run"),
             "failed": self._by_member(failed, (), "whether the unperturbed run failed"),
         }
         if self.perturbed:
             self._add_discrepancy(engine.store, result, variables)
+        if self.settings.design.sobol:
+            self._add_sobol(engine, result, variables)
         variables |= engine.map("hydrograph", self._hydrograph, [np.array(sorted(shown))])[0]
         return strict_json(result), variables

@@ -81,4 +81,6 @@ def test_the_documented_ranges_of_fuse():
     )
     pairs = {names: tuple(float(limit.replace(",", "")) for limit in limits) for names, *limits in rows}
     documented = {name: pair for names, pair in pairs.items() for name in re.findall(r"\w+", names)}
-    assert documented == {name: pair for each in fuse.structures() for name, pair in fuse.ranges(each, snow=True).items()}
+    assert documented == {
+        name: pair for each in fuse.structures() for name, pair in fuse.ranges(each, snow=True).items()
+    }

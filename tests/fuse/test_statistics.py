@@ -93,7 +93,7 @@ def test_least_squares_stops_at_a_face_and_avoids_failing_runs():
 
 def test_bands_learn_a_seasonal_error_and_hold_the_years_they_have_not_seen():
     rng, days = np.random.default_rng(0), np.arange(3650)
-    season, run = np.cos(2 * np.pi * days / 365.25), flows(0, 3650) + 0.5
+    season, run = np.cos(2 * np.pi * days / 365.25), flows(1, 3650) + 0.5
     river = run * np.exp(0.8 * season + (0.2 + 0.1 * season) * rng.normal(size=3650))
     past = np.where(days < 1825, river, np.nan)
     low, high = flow_bands(run * [[1], [3], [0.2]], past, days.astype("M8[D]"), 1.0, (0.05, 0.95))

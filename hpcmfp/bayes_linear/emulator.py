@@ -12,17 +12,14 @@ from threadpoolctl import ThreadpoolController
 
 from hpcmfp.bayes_linear import scatter, trend, validation
 from hpcmfp.bayes_linear.adjusted import Adjusted, Exact, Summarised, Summary
-from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.diagnostics import Diagnostics, sd_distance
 from hpcmfp.bayes_linear.estimation import Estimator
 from hpcmfp.bayes_linear.prior import Prior
 from hpcmfp.bayes_linear.runs import (
-    FEWEST_RUNS,
-    LARGEST_OUTPUT,
-    MOST_INPUTS,
     Replicated,
     as_points,
-    check_spread,
+    checked_inputs,
+    checked_runs,
     equal_rows,
     finished_runs,
     refuse_too_many,
@@ -82,29 +79,11 @@ class Emulator:
         a cheaper version of the simulator, makes this a linked emulator. `rough` chooses the Matern correlation or
         the Gaussian. `deterministic` says that the nugget is no noise, so that the runs are reproduced exactly.
         """
-        ends = np.atleast_2d(np.asarray(bounds, float))
-        if (
-            ends.shape[1:] != (2,)
-            or len(ends) > MOST_INPUTS
-            or not (np.isfinite(ends).all() and (np.diff(ends) > 0).all())
-        ):
-            raise InputError(
-                f"bounds needs a row of (lower, upper), with lower < upper, for 1 to {MOST_INPUTS} inputs."
-            )
-        box = Box(ends, log)
-        marks = np.ones(len(box), bool) if active is None else np.asarray(active)
-        if marks.dtype != bool or marks.shape != (len(box),) or not marks.any():
-            raise InputError(f"active needs True or False for each of the {len(box)} inputs, and True for one or more.")
+        box, marks = checked_inputs(bounds, log, active)
         if fast is not None and len(fast.prior.bounds) != len(box):
             raise InputError("The fast emulator must have the same inputs.")
         names = tuple(getattr(x, "columns", ()))
-        points, values = finished_runs(x, y, len(box))
-        if len(values) and (np.abs(values).max() > LARGEST_OUTPUT or 0 < np.ptp(values) < 1 / LARGEST_OUTPUT):
-            raise InputError("An output is too large or small for its variance to be held. Emulate its logarithm.")
-        runs = Replicated.of(points, values, box, marks)
-        if len(runs.x) < FEWEST_RUNS:
-            raise InputError(f"An emulator needs at least {FEWEST_RUNS} distinct runs that did not fail.")
-        check_spread(points, box, marks, names)
+        runs = checked_runs(x, y, box, marks, names)
         emulator = cls.validated(runs, Estimator(box, marks, transforms, rough, deterministic, fast))
         emulator.__dict__["names"] = names
         return emulator

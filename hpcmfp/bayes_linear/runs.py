@@ -72,7 +72,7 @@ def levels(column: np.ndarray) -> np.ndarray:
     return np.unique(steps, return_inverse=True)[1]
 
 
-def check_spread(x: np.ndarray, box: Box, active: np.ndarray, names: Sequence[Any]) -> None:
+def _check_spread(x: np.ndarray, box: Box, active: np.ndarray, names: Sequence[Any]) -> None:
     """Validation cannot reveal what an input does where it was never run."""
     for index, column in enumerate(box.to_unit(x).T):
         name = f"Input {names[index]!r}" if names else f"Input {index}"
@@ -87,3 +87,26 @@ def check_spread(x: np.ndarray, box: Box, active: np.ndarray, names: Sequence[An
                 f"{name} {fault}, so its effect elsewhere in its bounds is unknown. Add runs at other values of it, "
                 "or mark it False in `active`."
             )
+
+
+def checked_inputs(bounds: ArrayLike, log: ArrayLike, active: ArrayLike | None) -> tuple[Box, np.ndarray]:
+    """The box, and marks of the active inputs."""
+    ends = np.atleast_2d(np.asarray(bounds, float))
+    if ends.shape[1:] != (2,) or len(ends) > MOST_INPUTS or not (np.isfinite(ends).all() and (np.diff(ends) > 0).all()):
+        raise InputError(f"bounds needs a row of (lower, upper), with lower < upper, for 1 to {MOST_INPUTS} inputs.")
+    box = Box(ends, log)
+    marks = np.ones(len(box), bool) if active is None else np.asarray(active)
+    if marks.dtype != bool or marks.shape != (len(box),) or not marks.any():
+        raise InputError(f"active needs True or False for each of the {len(box)} inputs, and True for one or more.")
+    return box, marks
+
+
+def checked_runs(x: ArrayLike, y: ArrayLike, box: Box, marks: np.ndarray, names: Sequence[Any]) -> Replicated:
+    points, values = finished_runs(x, y, len(box))
+    if len(values) and (np.abs(values).max() > LARGEST_OUTPUT or 0 < np.ptp(values) < 1 / LARGEST_OUTPUT):
+        raise InputError("An output is too large or small for its variance to be held. Emulate its logarithm.")
+    runs = Replicated.of(points, values, box, marks)
+    if len(runs.x) < FEWEST_RUNS:
+        raise InputError(f"An emulator needs at least {FEWEST_RUNS} distinct runs that did not fail.")
+    _check_spread(points, box, marks, names)
+    return runs

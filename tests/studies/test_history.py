@@ -120,7 +120,9 @@ magnitude = [0.5, 1.5]
     runs = xarray.open_zarr("out.zarr", group="wave2/runs")
     assert region.cuts[0].keeps(runs["x"].values).all()
     assert region.contains(hpcmfp.load("out.zarr").to_xarray()["next_design"].values).all()
-    assert xarray.open_datatree("out.zarr", engine="zarr")["wave2/experiments"]["x"].shape == (720, 3)
+    xarray.open_datatree("out.zarr", engine="zarr").to_netcdf("out.nc")
+    with xarray.open_datatree("out.nc") as tree:
+        assert tree["wave2/experiments"]["x"].shape == (720, 3)
     forecast = result["forecast"]["next"]
     assert forecast["covered"] and forecast["adjusted_by"] == ["ring", "wave"] and forecast["sd"] < 0.1
 
@@ -204,39 +206,6 @@ def test_doubtful_print_is_a_failure(text):
     assert read_outputs("y = 1.5D+01", ["y"]) == [15]
     with pytest.raises(RunFailed):
         read_outputs(text, ["y"])
-
-
-def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail():
-    def simulate(a):
-        assert (a < 0.9).all()
-        return np.where(a < 0.01, 1e300, 1e-30 * a)
-
-    config = {
-        "study": "history_match",
-        "simulator": {"function": simulate, "vectorised": True},
-        "inputs": {"a": (0, 1)},
-    }
-    config |= {"outputs": {"y": {"observed": 5e-31, "measurement_sd": "10%"}}, "waves": {"runs": 100}}
-    wave = hpcmfp.run(config, "out.zarr", workers=1)["waves"][0]
-    assert wave["failed_runs"] == 11 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
-
-
-def test_a_log_uniform_input():
-    config = {
-        "study": "history_match",
-        "simulator": {"function": lambda rate, b: np.log10(rate) + 0 * b, "vectorised": True},
-        "inputs": {"rate": {"between": [1e-5, 1], "scale": "log"}, "b": [0, 1]},
-        "outputs": {"y": {"observed": -4, "measurement_sd": 0.01}},
-        "match": {"sample": 20_000},
-        "waves": [{"runs": 20}] * 2,
-    }
-    result = hpcmfp.run(config, "out.zarr", workers=1)
-    assert result["waves"][-1]["volume"] == pytest.approx(0.06 / 5, rel=0.2)
-    assert result["remaining_ranges"]["rate"] == pytest.approx(10 ** np.array([-4.03, -3.97]), rel=0.01)
-    first = xarray.open_zarr("out.zarr", group="wave1/runs")["x"].values[:, 0]
-    assert np.histogram(np.log10(first), 5, (-5, 0))[0].tolist() == [4] * 5
-    assert load_region("out.zarr").contains([[1e-4, 0.5], [2e-4, 0.5]]).tolist() == [True, False]
-    succeed("report", "out.zarr")
 
 
 def test_a_table_with_gaps_repeats_and_a_missing_observation():
@@ -334,6 +303,10 @@ def test_waves_can_be_added_and_resumed_but_not_rewritten():
         ('function = "model.py:coarse"', ["match.fast_runs=90"], "no fast version"),
         ('function = "model.py:coarse"', ["match.runs=1000000"], "5000"),
         ('function = "model.py:coarse"', ["outputs.new.observed=1"], "needs measurement_sd"),
+        ('function = "model.py:coarse"', ["outputs.ring.observed=inf"], "finite"),
+        ('function = "model.py:coarse"', ["outputs.ring.observed=[2,1]"], "outputs.ring.observed"),
+        ('function = "model.py:coarse"', ["simulator.loss=next"], "nothing to choose"),
+        ('function = "model.py:coarse"', ["decisions.a=[0,1]"], "both [inputs] and [decisions]"),
         ('function = "model.py:coarse"', ["outputs.ring.external_sd=-1"], "5%"),
         ('function = "model.py:coarse"\ncommand = "true"', [], "give one of"),
         ('command = "true {A}"', [], "Did you mean 'a'?"),

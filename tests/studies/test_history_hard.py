@@ -1,4 +1,4 @@
-"""Whole matches of simulators that are noisy or that fail, and decisions."""
+"""Whole matches of simulators that are noisy or that fail, and decisions, on one shared client."""
 
 import runpy
 from pathlib import Path
@@ -43,6 +43,39 @@ def test_forecasts_and_designs_keep_to_where_the_simulator_works(client):
     assert hpcmfp.load_region("out.zarr").contains([[0.595, 0.905], [0.8, 0.7]]).tolist() == [True, False]
     printed = " ".join(succeed("report", "out.zarr", "--no-html").split())
     assert "runs fail where a is between 0." in printed and "no forecast of flat: it was 0 in every run" in printed
+
+
+def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail(client):
+    def simulate(a):
+        assert (a < 0.9).all()
+        return np.where(a < 0.01, 1e300, 1e-30 * a)
+
+    config = {
+        "study": "history_match",
+        "simulator": {"function": simulate, "vectorised": True},
+        "inputs": {"a": (0, 1)},
+    }
+    config |= {"outputs": {"y": {"observed": 5e-31, "measurement_sd": "10%"}}, "waves": {"runs": 100}}
+    wave = hpcmfp.run(config, "out.zarr", client=client)["waves"][0]
+    assert wave["failed_runs"] == 11 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_log_uniform_input(client):
+    config = {
+        "study": "history_match",
+        "simulator": {"function": lambda rate, b: np.log10(rate) + 0 * b, "vectorised": True},
+        "inputs": {"rate": {"between": [1e-5, 1], "scale": "log"}, "b": [0, 1]},
+        "outputs": {"y": {"observed": -4, "measurement_sd": 0.01}},
+        "match": {"sample": 20_000},
+        "waves": [{"runs": 20}] * 2,
+    }
+    result = hpcmfp.run(config, "out.zarr", client=client)
+    assert result["waves"][-1]["volume"] == pytest.approx(0.06 / 5, rel=0.2)
+    assert result["remaining_ranges"]["rate"] == pytest.approx(10 ** np.array([-4.03, -3.97]), rel=0.01)
+    first = xarray.open_zarr("out.zarr", group="wave1/runs")["x"].values[:, 0]
+    assert np.histogram(np.log10(first), 5, (-5, 0))[0].tolist() == [4] * 5
+    assert hpcmfp.load_region("out.zarr").contains([[1e-4, 0.5], [2e-4, 0.5]]).tolist() == [True, False]
+    succeed("report", "out.zarr")
 
 
 def test_a_stochastic_simulator_and_an_interval(client):

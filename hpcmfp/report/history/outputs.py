@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_PANELS = 6, 6, 12
-_LEVELS, _AVERAGED_POINTS, _DRAWN_RUNS = 15, 100, 300
+_LEVELS, _AVERAGED_POINTS, _DRAWN_RUNS = 25, 100, 300
 
 
 def main_effects(emulator: Emulator, points: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
@@ -105,7 +105,8 @@ def section(store: Store, kept: list[saved.Kept], result: dict[str, Any]) -> Sec
         shown = dict(targets[start : start + _MOST_ROWS])
         caption = (
             "The effect of each input that matters most: the mean of an output's first emulator over that wave's runs, "
-            f"with the input set to each value. A panel is empty if the input has no effect. {band}"
+            f"with the input set to each value. A panel is empty if the input has no effect. An output that was "
+            f"first emulated after wave 1 is reliable only near the region. {band}"
         )
         draw = partial(_effects, targets=shown, inputs=store.attributes["identity"]["inputs"])
         parts.append(

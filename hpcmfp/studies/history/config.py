@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     ValidationError,
     WrapValidator,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -121,6 +122,13 @@ class MatchedOutput(Section):
     external_sd: Sd = 0.0
     internal_sd: Sd | None = None
     forecast: bool = False
+
+    @field_validator("observed")
+    @classmethod
+    def _check_finite(cls, value: Any) -> Any:
+        if isinstance(value, float) and math.isinf(value):
+            raise ValueError("give a finite number, an interval [lower, upper], or nan if there is no observation")
+        return value
 
     @property
     def half_width(self) -> float:

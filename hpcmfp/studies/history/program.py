@@ -38,14 +38,14 @@ def read_outputs(text: str, names: list[str]) -> list[float]:
     text = re.sub(r"[ \t]+", " ", text)
     named = {name: matches[-1] for name, pattern in patterns.items() if (matches := re.findall(pattern, text))}
     if garbled := [name for name, word in named.items() if not word]:  # an earlier value must not stand in for it
-        raise RunFailed(f"the last value that it printed for {garbled[0]} is not a number such as 1.5e-3")
+        raise RunFailed(f"the last value that it gave for {garbled[0]} is not a number such as 1.5e-3")
     found = list(named.values())
     if len(found) < len(names):
         last = text.strip().rpartition("\n")[2].strip()
         found = re.split(r"\s*[,;]\s*|\s+", last)
         if len(found) != len(names) or not all(re.fullmatch(_NUMBER, word) for word in found):
             wanted = ", ".join(f"{name} = NUMBER" for name in names[:3])
-            raise RunFailed(f"it must print lines such as {wanted}, but ended with {last[-100:]!r}")
+            raise RunFailed(f"its output must have lines such as {wanted}, but ended with {last[-100:]!r}")
     return [math.nan if word.lower() in ("null", "na") else float(word.lower().replace("d", "e")) for word in found]
 
 

@@ -27,6 +27,8 @@ QUIET: dict[str, Any] = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.worker.http.routes": [],  # its metrics would be open to every user of the node
 }
+# Dask's own setting makes glibc map every array over 128 kB afresh, which can take a third of a NumPy task's time.
+WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 class Member(NamedTuple):
@@ -107,10 +109,12 @@ class OwnPool(Pool):
 @contextmanager
 def connect(start: Callable[[], Any]) -> Iterator[Client]:
     with tempfile.TemporaryDirectory(prefix="hpcmfp-", ignore_cleanup_errors=True) as scratch:
-        settings = {
+        settings: dict[str, Any] = {
             "temporary-directory": scratch,  # it joins the import path, so it must be private
             "distributed.scheduler.http.routes": [],  # `dashboard` adds those that only show
         }
+        for name, value in WORKER_ENVIRONMENT.items():
+            settings[f"distributed.nanny.pre-spawn-environ.{name}"] = value
         with dask.config.set(settings | QUIET):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is shown

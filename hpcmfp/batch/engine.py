@@ -66,7 +66,7 @@ class Engine:
         self._filled: list[str] = []
 
     def __enter__(self) -> Self:
-        # The cores are the tasks'. One thread also gives the same bits on any machine.
+        # The cores are the tasks'. One thread also makes sums independent of how many cores there are.
         self._stack.enter_context(threadpool_limits(1))
         return self
 

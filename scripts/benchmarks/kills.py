@@ -27,7 +27,7 @@ models.coin = "models.py:coin"
 estimator = { tolerance = 0.001, budget = 2e5, chains = 8 }
 """
 _MODEL = """
-from scipy import stats
+from types import SimpleNamespace
 from hpcmfp import MarkovModel
 from hpcmfp.batch.store import checkpoint
 
@@ -35,7 +35,7 @@ def flip(before, after, pi):
     checkpoint.INTERVAL_SECONDS = 0.05
     return pi if after != before else 1 - pi
 
-coin = MarkovModel(flip, prior={"pi": stats.uniform()})
+coin = MarkovModel(flip, prior={"pi": SimpleNamespace(ppf=lambda quantile: quantile)})
 """
 
 

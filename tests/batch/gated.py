@@ -21,8 +21,7 @@ CHUNKS, MEMBERS = 12, 120
 RUN = "run", "study.toml", "--out", "store"
 
 MODEL = """
-import os, pathlib, threading, time
-from scipy import stats
+import os, pathlib, threading, time, types
 from hpcmfp import MarkovModel
 
 def flip(before, after, pi):
@@ -36,7 +35,8 @@ def flip(before, after, pi):
             time.sleep(0.1)
     return pi
 
-coin = MarkovModel(flip, prior=dict(pi=stats.uniform()))
+# Uniform. Importing scipy.stats would add half a second to the start of every process.
+coin = MarkovModel(flip, prior=dict(pi=types.SimpleNamespace(ppf=lambda quantile: quantile)))
 """
 
 

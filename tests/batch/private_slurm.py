@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -29,13 +29,13 @@ def _free_ports(count):
     pytest.fail("found no free ports")
 
 
-@contextmanager
-def started(stand_ins):
+@pytest.fixture(scope="module")
+def _controller(slurm_stand_ins):
     installed = shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin")
     require(installed and os.geteuid() == 0, "needs root, and Debian's slurm-wlm and munge, to start a private SLURM")
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         Path(folder).chmod(0o755)
-        patch.setenv("PATH", os.environ["PATH"].replace(f"{stand_ins}:", ""))
+        patch.setenv("PATH", os.environ["PATH"].replace(f"{slurm_stand_ins}:", ""))
         patch.setenv("LOCAL_SLURM_DIR", folder)
         patch.setenv("LOCAL_SLURM_PORT", str(_free_ports(3)))
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
@@ -59,7 +59,10 @@ def wait_for_an_empty_queue():
     wait_until(lambda: not queue(), 90)
 
 
-def leave_no_job():
+@pytest.fixture
+def private_slurm(_controller):
+    """Each test file has a SLURM of its own, and each test must leave its queue empty."""
+    yield
     try:
         wait_for_an_empty_queue()
     finally:

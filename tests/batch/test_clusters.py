@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster
 
 import hpcmfp
 from hpcmfp.batch import journal
+from hpcmfp.batch.clusters import WORKER_ENVIRONMENT
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.local import local_pool
 from hpcmfp.batch.store.store import Output, Round, Store
@@ -74,6 +75,9 @@ def test_a_local_cluster_is_private(holds_gil):
         assert_refuse_strangers([client.scheduler.address, *client.nthreads()])
         for scratch in client.run(lambda dask_worker: dask_worker.local_directory).values():  # on the import path
             assert Path(scratch).parents[1].stat().st_mode & 0o777 == 0o700
+        if holds_gil:
+            for environment in client.run(lambda: psutil.Process().environ()).values():
+                assert {name: int(environment[name]) for name in WORKER_ENVIRONMENT} == WORKER_ENVIRONMENT
         pools = engine.map("threads", lambda _: threadpoolctl.threadpool_info(), [0])[0]
         assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 

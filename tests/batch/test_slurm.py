@@ -13,7 +13,6 @@ import pytest
 
 from hpcmfp.studies.examples import write_example
 from scripts.benchmarks.kills import assert_identical
-from tests.batch import private_slurm
 from tests.batch.gated import assert_undisturbed, driver, held_workers, look, release, wait_until, write_gated_study
 from tests.batch.private_slurm import (
     ONE_JOB,
@@ -28,17 +27,7 @@ from tests.batch.private_slurm import (
 from tests.batch.strangers import assert_refuse_strangers
 from tests.support import ROOT, as_json, hpcmfp, listening_addresses, refusal, succeed, write_study
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _slurm(slurm_stand_ins):
-    with private_slurm.started(slurm_stand_ins):
-        yield
-
-
-@pytest.fixture(autouse=True)
-def _no_job_is_left_behind(_slurm):
-    yield
-    private_slurm.leave_no_job()
+pytestmark = pytest.mark.usefixtures("private_slurm")
 
 
 def preempt_everything():
@@ -56,7 +45,9 @@ def forbid_submitting_from_jobs():
 
 def test_slurm_gives_the_local_result_and_stays_on_loopback():
     write_study()
-    Path("profile.toml").write_text(PROFILE)
+    # An array, of which only one job fits at a time.
+    whole_cluster = 'job_directives_skip = ["-n 1"]\njob_extra_directives = ["--nodes=2", "--exclusive"]'
+    Path("profile.toml").write_text(PROFILE.replace("jobs = 2", "jobs = 4") + whole_cluster)
     succeed("run", "study.toml", "--out", "local")
     store, addresses, modes = "it's a $store 100%", set(), set()
     with subprocess.Popen([sys.executable, "-m", "hpcmfp", *RUN, "--out", store]) as run:
@@ -64,12 +55,13 @@ def test_slurm_gives_the_local_result_and_stays_on_loopback():
             ours = [process for process in psutil.process_iter(["cmdline"]) if "$store" in str(process.info["cmdline"])]
             addresses |= listening_addresses({*ours, *(child for process in ours for child in children_of(process))})
             modes |= {keys.stat().st_mode & 0o777 for keys in Path(f"{store}-jobs").glob(".keys-*")}
-            time.sleep(0.05)
+            time.sleep(0.2)
     assert (run.returncode, addresses, modes) == (0, {"127.0.0.1"}, {0o700})
     assert_identical(store, "local")
     logs = list(Path(f"{store}-jobs").iterdir())
     assert {log.suffix for log in logs} == {".log"}
-    assert any("Registered to:" in log.read_text() and "tls://127.0.0.1" in log.read_text() for log in logs)
+    registered = [log for log in logs if re.search(r"Registered to: +tls://127.0.0.1", log.read_text())]
+    assert registered and all(f"{log.stem}@node" in log.read_text() for log in registered)
 
 
 @pytest.mark.parametrize(
@@ -219,10 +211,11 @@ def test_a_site_that_forbids_submitting_from_a_job_is_told_of_the_other_mode():
 
 def test_a_job_that_cannot_start_ends_the_run_with_its_log():
     write_study()
-    Path("profile.toml").write_text(PROFILE + 'job_script_prologue = ["echo no such module; exit 1"]')
+    four_jobs = PROFILE.replace("jobs = 2", "jobs = 4")
+    Path("profile.toml").write_text(four_jobs + 'job_script_prologue = ["echo no such module; exit 1"]')
     outcome = hpcmfp(*RUN)
     assert outcome.code == 1
-    assert "no such module" in outcome.err
+    assert re.search(r"store-jobs/\d+_\d.log ends:\nno such module", outcome.err)
 
 
 @pytest.mark.parametrize(
@@ -242,15 +235,17 @@ def test_a_bad_profile_is_refused(profile, message):
     assert message in refusal(*RUN)
 
 
-@pytest.mark.parametrize(("script", "more"), [("one-node", []), ("allocation", ["profile.toml"])])
-def test_the_sbatch_scripts_run_an_annealed_study(script, more):
+def test_the_sbatch_scripts_run_an_annealed_study():
     write_study([2] * 5, "")
     succeed("run", "study.toml", "--out", "local")
     Path("profile.toml").write_text(PROFILE + 'mode = "allocation"')
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     sizes = "--nodes=1", "--cpus-per-task=2", "--mem=1G"
-    command = "sbatch", *sizes, ROOT / f"jobs/{script}.sbatch", "study.toml", "my store", *more
-    subprocess.run(command, check=True, env=os.environ | {"PATH": path})
+    scripts = {"one-node": [], "allocation": ["profile.toml"]}
+    for script, more in scripts.items():
+        command = "sbatch", *sizes, ROOT / f"jobs/{script}.sbatch", "study.toml", f"{script} store", *more
+        subprocess.run(command, check=True, env=os.environ | {"PATH": path})
     wait_until(lambda: not queue())
-    assert as_json("status", "my store")["complete"], next(Path().glob("slurm-*.out")).read_text()
-    assert_identical("my store", "local")
+    for script in scripts:
+        assert as_json("status", f"{script} store")["complete"], [log.read_text() for log in Path().glob("slurm-*.out")]
+        assert_identical(f"{script} store", "local")

@@ -7,12 +7,12 @@ import pytest
 
 from hpcmfp import RunError
 from hpcmfp.batch import journal
+from hpcmfp.batch.clusters import WORKER_ENVIRONMENT
 from hpcmfp.batch.slurm import calls, elastic, submitter
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.profile import Profile
 from hpcmfp.batch.slurm.remote import slurm_pool
 from hpcmfp.batch.store.store import Store
-from tests.batch import private_slurm
 from tests.batch.gated import assert_undisturbed, held_workers, look, release, wait_until, write_gated_study
 from tests.batch.private_slurm import ONE_JOB, PROFILE, SUBMIT, cap, queue, running, wait_for_state, wrap
 from tests.support import succeed
@@ -23,16 +23,7 @@ WAITING = {"kind": "slurm", "jobs": 9, "cores": 1, "memory": "1GB", "interface":
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _slurm(slurm_stand_ins):
-    with private_slurm.started(slurm_stand_ins):
-        yield
-
-
-@pytest.fixture(autouse=True)
-def _no_job_is_left_behind(_slurm):
-    yield
-    private_slurm.leave_no_job()
+pytestmark = pytest.mark.usefixtures("private_slurm")
 
 
 @pytest.fixture
@@ -47,6 +38,10 @@ def store(monkeypatch):
 def the_first(count, name):
     """A condition in bash that holds that many times."""
     return f"echo >>$here/{name}; (( $(wc -l <$here/{name}) <= {count} ))"
+
+
+def with_reason(reason):
+    return f"""$real "$@" | awk -F'|' -v OFS='|' '{{$6 = "{reason}"; print}}'; exit"""
 
 
 def tend_until(pool, condition):
@@ -76,12 +71,15 @@ def test_under_a_cap_of_one_the_driver_does_the_work_and_hands_over_at_its_time_
     write_gated_study()
     Path("profile.toml").write_text(ONE_JOB)
     wrap(monkeypatch, "sbatch", cap(1))
+    # SLURM looks at time limits only every 30 s. It then signals the job as scancel does, but gives this reason.
+    wrap(monkeypatch, "squeue", f'[[ -e "$here/out of time" ]] && {{ {with_reason("TimeLimit")}; }}')
     succeed(*SUBMIT)
     [worker] = held_workers()
     [first] = queue()
     assert worker.environ()["SLURM_JOB_ID"] == first == running("driver")[0]
-    subprocess.run(["scontrol", "update", f"JobId={first}", "EndTime=now+1"], check=True)
-    wait_until(lambda: set(queue()) - {first})
+    assert worker.environ()["MALLOC_TRIM_THRESHOLD_"] == str(WORKER_ENVIRONMENT["MALLOC_TRIM_THRESHOLD_"])
+    Path("out of time").touch()
+    subprocess.run(["scancel", first], check=True)
     release()
     wait_for_state("finished")
     assert_undisturbed()
@@ -164,7 +162,7 @@ def test_the_profile_beats_the_environment_which_fills_in_the_rest(store, monkey
 )
 def test_a_wait_is_hopeless_only_if_no_node_could_come_back_to_end_it(store, monkeypatch, reason, limits, hopeless):
     subprocess.run(["scontrol", "update", "PartitionName=urgent", limits], check=True)
-    wrap(monkeypatch, "squeue", f"""$real "$@" | awk -F'|' -v OFS='|' '{{$6 = "{reason}"; print}}'; exit""")
+    wrap(monkeypatch, "squeue", with_reason(reason))
     slurm.submit(store, Profile(WAITING | {"mode": "allocation", "jobs": 2, "queue": "urgent"}, store).driver_script())
     [job] = slurm.live_jobs(store)
     slurm.cancel([job])

@@ -12,7 +12,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes
 
-from hpcmfp.batch.clusters import QUIET
+from hpcmfp.batch.clusters import QUIET, WORKER_ENVIRONMENT
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.calls import USERS_PATIENCE_SECONDS, NoAnswer, NoRoom, patiently
 from hpcmfp.batch.slurm.settings import JOB_KEYS, Settings, SLURMJob, slurm_format_bytes_ceil
@@ -112,6 +112,7 @@ class Profile:
         options = [f"--{option}={shlex.quote(str(self.keys / name))}" for option, name in files.items()]
         prologue = [*(self["job_script_prologue"] or []), "trap : TERM  # stay while the workers save their state"]
         prologue += [f"export DASK_{key.upper().replace('.', '__')}={value}" for key, value in QUIET.items()]
+        prologue += [f"export {name}=${{{name}:-{value}}}" for name, value in WORKER_ENVIRONMENT.items()]
         if not (scratch := self["local_directory"]):  # Dask's default lies where other users could plant modules
             prologue += ["scratch=$(mktemp -d)", """trap 'rm -rf "$scratch"' EXIT"""]
             scratch = '"$scratch"'

@@ -5,12 +5,14 @@ from itertools import product
 
 import numpy as np
 
-from hpcmfp.percolation import Model, Movie
+from hpcmfp.percolation import Fields, Model, Movie, Scorer, make_plan
 from hpcmfp.percolation.inspection import problems_in
 from hpcmfp.readers.movies.flicker import without_flicker
 from tests.readers.flickering import with_flicker
 from tests.support import simulated
 
+_VALUES_OF_C = [1, 5, 15, 100]
+_DECISIVE = np.log(100)
 _PACES = {
     "1": lambda random, steps: [1] * steps,
     "4": lambda random, steps: [4] * (steps // 4),
@@ -23,34 +25,47 @@ _VARIANTS += [{"stray_rate": 0.1, "reinvasion": False}, {"neighbours": 8}]
 
 
 def _movie(model: Model, pace: str, steps: int, seed: int) -> tuple:
-    lattice, _, movie = simulated(model, _PACES[pace](np.random.default_rng(seed), steps), seed, (80, 60), 1.0)
-    return lattice, movie
+    return simulated(model, _PACES[pace](np.random.default_rng(seed), steps), seed, (80, 60), 1.0)
+
+
+def _lead(movie: Movie, lattice, field: np.ndarray, truth: Model) -> float:
+    """Of the true c over the best other, in nats. The field is known, so this is quick."""
+    models = [Model(c=c, reinvasion=truth.reinvasion, stray_rate=0.01) for c in _VALUES_OF_C]
+    scorer = Scorer(make_plan(movie, lattice, models[0].rules), models, Fields(field))
+    scores = scorer.log_likelihood(range(4)).mean(axis=0)
+    place = _VALUES_OF_C.index(truth.c)
+    return scores[place] - np.delete(scores, place).max()
 
 
 def clean(movies: int) -> None:
     for pace in _PACES:
-        cases = list(product([1, 5, 15, 100], _VARIANTS, [40, 150, 600], range(max(movies // 5, 1))))
+        cases = list(product(_VALUES_OF_C, _VARIANTS, [40, 150, 600], range(100, 100 + max(movies // 4, 1))))
         changed = []
         for c, variant, steps, seed in cases:
-            lattice, movie = _movie(Model(c=c, **variant), pace, steps, seed)
+            lattice, _, movie = _movie(Model(c=c, **variant), pace, steps, seed)
             if without_flicker(movie, None, lattice.sources).set_aside:
                 changed.append((c, variant, steps, seed))
         print(f"clean, {pace} steps a frame: {len(changed)} of {len(cases)} changed", *changed[:8])
 
 
 def flickering(movies: int) -> None:
-    print("re-invasion, steps a frame, flicker: found, certain, can be followed; wrong block-frames before and after")
-    for reinvasion, pace, kinds in product([False, True], _PACES, [("edge", "hole"), ("speck", "hole")]):
+    print("Pairs are as filmed and as read. Flicker is on the edge of the gas or inside it, in a third of the frames.")
+    print("re-invasion, steps a frame: found, certain, followed; wrong block-frames; true c wins; a wrong c decisive")
+    for reinvasion, pace in product([False, True], _PACES):
         rows = []
         for seed in range(movies):
-            lattice, movie = _movie(Model(c=[5, 15][seed % 2], reinvasion=reinvasion), pace, 150, seed)
+            model = Model(c=[5, 15][seed % 2], reinvasion=reinvasion)
+            lattice, field, movie = _movie(model, pace, 150, seed)
             truth = movie.to_array()
-            shown = with_flicker(truth, seed, kinds)
-            found = without_flicker(Movie.from_frames(shown).on(lattice), None, lattice.sources)
+            filmed = Movie.from_frames(with_flicker(truth, seed)).on(lattice)
+            found = without_flicker(filmed, None, lattice.sources)
             is_followed = not problems_in(found.movie, lattice) and (reinvasion or found.movie.invades.all())
-            wrong = (shown != truth).sum(), (found.movie.to_array() != truth).sum()
-            rows.append((found.set_aside > 0, found.set_aside > 0 and found.is_certain, is_followed, *wrong))
-        print(f"{reinvasion!s:6}{pace:10}{kinds[0]:6}", *(f"{total:6}" for total in np.sum(rows, axis=0)))
+            wrong = [(each.to_array() != truth).sum() for each in (filmed, found.movie)]
+            leads = np.array([_lead(each, lattice, field, model) for each in (filmed, found.movie)])
+            is_found = found.set_aside > 0
+            verdicts = [*(leads > 0), *(leads < -_DECISIVE)]
+            rows.append((is_found, is_found and found.is_certain, is_followed, *wrong, *verdicts))
+        print(f"{reinvasion!s:6}{pace:10}", *(f"{total:5}" for total in np.sum(rows, axis=0)))
 
 
 if __name__ == "__main__":

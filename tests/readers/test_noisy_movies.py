@@ -88,6 +88,14 @@ def test_brief_reinvasions_survive_a_steady_pace_and_are_otherwise_said_to_be_lo
     assert not found.is_certain and "cannot be told apart" in found.notes()[0]
 
 
+def test_heavy_flicker_is_found_among_reinvasions_at_an_uneven_pace():
+    for seed in range(4):
+        lattice, truth = made(Model(), np.random.default_rng(seed).poisson(4, 40).tolist(), seed)
+        shown = truth ^ (with_flicker(truth, seed, share=1) != with_flicker(truth, seed + 9, share=1))
+        found = cleaned(shown, lattice)
+        assert found.set_aside > 80 and not found.is_certain
+
+
 def test_persistence_is_obeyed():
     truth = grown(30, (12, 12))
     shown = truth.copy()
@@ -100,6 +108,25 @@ def test_persistence_is_obeyed():
     found = MovieSection(path="m.npy", source=[11, 6], persistence=3).read().movie.to_array()
     assert_array_equal(np.delete(found, [18, 19, 20], 0), np.delete(truth, [18, 19, 20], 0))
     assert not (found & ~truth).any()
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([(1, 4), (4, 5), (3, 3, 3)]),
+    st.sampled_from([2, 3, 12, 30]),
+    st.sampled_from([None, 2, 3, 40]),
+    st.sampled_from([0.01, 0.1, 0.5]),
+)
+def test_any_movie_stays_a_movie(seed, shape, count, persistence, noise):
+    random = np.random.default_rng(seed)
+    frames = np.logical_or.accumulate(random.random((count, *shape)) < 0.05) ^ (random.random((count, *shape)) < noise)
+    filmed = Movie.from_frames(frames, 7)
+    found = without_flicker(filmed, persistence, np.array([0]) if seed % 2 else None)
+    assert (found.movie.first_frame, found.movie.gaps) == (7, count - 1)
+    assert len(found.movie.blocks) + found.set_aside == len(filmed.blocks)
+    again = Movie.from_frames(found.movie.to_array(), 7)
+    assert again.digest() == found.movie.digest()
+    assert_array_equal(again.invades, found.movie.invades)
 
 
 def test_the_reported_flicker(shared):

@@ -166,22 +166,25 @@ def _remove(changes: Changes, given: int | None, sources: np.ndarray | None) -> 
         editor.keep_pace(pace)
         persistence = pace.persistence
     for_growth = signs.shortest_without_losses(changes)
-    persistence = given or max(for_growth or 2, persistence)
     keeps_true_blips = bool(pace) and not (given or for_growth)
+    is_certain = keeps_true_blips or (bool(for_growth) and signs.only_grows(changes, given or persistence))
+    persistence = given or max(for_growth or 2, persistence)
     if not keeps_true_blips:
         changes.kept = changes.lasting(persistence)
     editor.trim_losses(persistence)
     if changes.kept.all():
         return persistence, True
     editor.mend(persistence)
-    return persistence, keeps_true_blips or bool(for_growth)
+    return persistence, is_certain
 
 
 def without_flicker(movie: Movie, persistence: int | None = None, sources: np.ndarray | None = None) -> Flicker:
     """With no `persistence`, the movie is changed only if it shows signs of flicker. `sources` are flat indices."""
     changes = Changes(movie)
     blips = len(changes.blips(2).gain)
-    used, is_certain = _remove(changes, persistence, sources) if persistence != 1 and len(movie.blocks) else (1, True)
+    used, is_certain = persistence or 1, True
+    if persistence != 1 and not movie.invades.all():  # every blip has a loss
+        used, is_certain = _remove(changes, persistence, sources)
     gone = ~changes.kept
     by_block = np.zeros(movie.shape, np.int32)
     np.add.at(by_block.reshape(-1), movie.blocks[gone], 1)

@@ -50,8 +50,10 @@ def _pace(seen: np.ndarray, brief: np.ndarray, usual: int, persistence: int) -> 
     by_accident = bdtrc(extra[is_over] - 1, seen[is_over], share).mean()
     explained = np.count_nonzero(is_over & (brief >= extra))
     chance = bdtrc(explained - 1, np.count_nonzero(is_over), by_accident)
-    # Where brief re-invasions abound they come in runs, and each gap is less of a separate trial.
-    return Pace(persistence, extra, misfits, chance**0.5 if share > 0.4 else chance)
+    # Where brief re-invasions abound, they crowd into the larger gaps, and only a near-perfect match counts.
+    if share > 0.4:
+        chance = chance**0.5 if explained >= (1 - _HARDLY_ANY) * np.count_nonzero(is_over) else 1.0
+    return Pace(persistence, extra, misfits, chance)
 
 
 def steady_pace(changes: Changes) -> Pace | None:
@@ -84,6 +86,11 @@ def shortest_without_losses(changes: Changes) -> int | None:
     return PERSISTENCES[np.argmin(left)] if is_growth else None
 
 
+def only_grows(changes: Changes, persistence: int) -> bool:
+    """Whether so few losses last that the brief ones are not re-invasions either."""
+    return bool(_lasting_losses(changes, persistence) <= _HARDLY_ANY * np.count_nonzero(~changes.gains))
+
+
 def has_scattered_blips(changes: Changes) -> bool:
     """Re-invasion returns to a few blocks again and again, and leaves some of them in water for good."""
     losses = int(np.count_nonzero(~changes.gains))
@@ -92,11 +99,13 @@ def has_scattered_blips(changes: Changes) -> bool:
     is_one_off = np.isin(changes.blocks[blips.loss], lost[times == 1])
     one_offs = len(np.unique(blips.loss[is_one_off]))
     of_gas = len(np.setdiff1d(blips.loss[is_one_off], blips.loss[~blips.is_gas]))  # which re-invasion seldom makes
-    if one_offs >= losses / 2 and one_offs + of_gas >= 12 and _lasting_losses(changes, 2) <= _HARDLY_ANY * losses:
-        return True
-    if of_gas >= max(15, losses / 4):
-        return True
-    return len(lost) >= 40 and _lasting_losses(changes, PERSISTENCES[-1]) <= 0.02 * losses
+    # Any of these lies beyond what simulated re-invasion gives.
+    return bool(
+        (one_offs >= losses / 2 and one_offs + of_gas >= 12 and _lasting_losses(changes, 2) <= _HARDLY_ANY * losses)
+        or of_gas >= max(15, losses / 4)
+        or (of_gas >= 8 and one_offs >= max(20, 0.12 * np.count_nonzero(changes.gains)))
+        or (len(lost) >= 40 and _lasting_losses(changes, PERSISTENCES[-1]) <= 0.01 * losses)
+    )
 
 
 def _is_alone(changes: Changes) -> np.ndarray:

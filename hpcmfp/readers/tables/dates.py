@@ -105,7 +105,7 @@ def _from_days_of_year(name: str, years: Sequence[str], days: Sequence[str]) -> 
     dates = pd.to_datetime(
         [f"{year} {day}" for year, day in zip(years, days, strict=True)], format="%Y %j", errors="coerce"
     )
-    is_wrong = dates.isna() | (dates.dayofyear != np.array(days, int))  # day 366 of a short year runs on to the next
+    is_wrong = dates.isna() | (dates.day_of_year != np.array(days, int))  # day 366 of a short year runs on to the next
     if is_wrong.any():
         raise CellError(name, is_wrong.argmax(), "is not a day of that row's year, counted from 1. Correct it")
     return dates.strftime("%Y-%m-%d").tolist()

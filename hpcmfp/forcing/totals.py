@@ -25,6 +25,7 @@ def amounts(time: np.ndarray, totals: np.ndarray, is_regular: bool) -> np.ndarra
     if not restarts.any():  # a gauge was emptied, or a year began
         restarts[1:] = sizes[1:] < sizes[:-1] / 2
     added = np.diff(totals, prepend=np.nan)
+    added[(added * np.sign(totals) < 0) & (np.abs(added) < 1e-6 * sizes)] = 0  # rounding, in single precision
     if is_regular and len(time) > 1:
         added[1:][np.diff(time) > np.median(np.diff(time))] = np.nan  # rows are absent
     return np.where(restarts, totals, added)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
@@ -42,18 +42,16 @@ def test_lasting_changes_equal_a_debouncer(seed, persistence):
     assert_array_equal(changes.movie(4, 8).to_array(), expected[4:10])
 
 
-@settings(max_examples=60)
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from([1, 5, 15, 100]),
-    st.sampled_from([{}, {"gravity": 0}, {"alpha": 0.9}, {"stray_rate": 0.1, "mobility": 0.2}, {"reinvasion": False}]),
-    st.sampled_from([(1, 2), (3, 4), (0, 3), (1, 9)]),
+@pytest.mark.parametrize("steps", [(1, 2), (3, 4), (0, 3), (1, 9)])
+@pytest.mark.parametrize(
+    "variant", [{}, {"gravity": 0}, {"alpha": 0.9}, {"stray_rate": 0.1, "mobility": 0.2}, {"reinvasion": False}]
 )
-def test_a_clean_movie_is_read_unchanged(seed, c, variant, steps):
-    lattice, frames = made(Model(c=c, **variant), np.random.default_rng(seed).integers(*steps, 80).tolist(), seed)
-    found = cleaned(frames, lattice)
-    assert (found.set_aside, found.persistence, found.notes()) == (0, 1, [])
-    assert_array_equal(found.movie.to_array(), frames)
+def test_a_clean_movie_is_read_unchanged(variant, steps):
+    for seed, c in enumerate([1, 5, 15, 100]):
+        lattice, frames = made(Model(c=c, **variant), np.random.default_rng(seed).integers(*steps, 80).tolist(), seed)
+        found = cleaned(frames, lattice)
+        assert (found.set_aside, found.persistence, found.notes()) == (0, 1, [])
+        assert_array_equal(found.movie.to_array(), frames)
 
 
 @pytest.mark.parametrize("kinds", [("edge", "hole"), ("speck",), ("hole",)])

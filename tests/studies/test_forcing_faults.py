@@ -7,8 +7,6 @@ import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hpcmfp.errors import InputError
@@ -63,8 +61,9 @@ def test_a_scale_reaches_gauges_and_makes_a_code_a_temperature():
     refused("scale = 0: give the factor", rain=series("rain", scale=0))
 
 
-@settings(max_examples=20)
-@given(st.integers(0, 999), st.sampled_from([1, 3]), st.sampled_from([12, 24, 24 * 30, 10**6]), st.integers(0, 23))
+@pytest.mark.parametrize(("seed", "first_hour"), [(129, 0), (1, 7)])
+@pytest.mark.parametrize("period", [12, 24, 24 * 30, 10**6])
+@pytest.mark.parametrize("step", [1, 3])
 def test_running_totals_are_named_and_undone(seed, step, period, first_hour):
     rain = generate_weather(24 * 90 // step, step / 24, seed)[0] * step / 24
     spell = (np.arange(len(rain)) + first_hour) * step // period

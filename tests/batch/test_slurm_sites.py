@@ -8,7 +8,7 @@ import pytest
 from hpcmfp import RunError
 from hpcmfp.batch import journal
 from hpcmfp.batch.clusters import WORKER_ENVIRONMENT
-from hpcmfp.batch.slurm import calls, elastic, submitter
+from hpcmfp.batch.slurm import allocation, calls, elastic, submitter
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.profile import Profile
 from hpcmfp.batch.slurm.remote import slurm_pool
@@ -114,6 +114,17 @@ def test_an_outage_is_borne_for_its_hour_and_leaves_no_stray_job(store, monkeypa
         monkeypatch.setattr(elastic, "OUTAGE_SECONDS", 0.3)
         with pytest.raises(RunError, match="for an hour"):
             tend_until(pool, lambda: False)
+
+
+def test_an_allocation_bears_an_outage_but_not_workers_that_keep_failing(store, monkeypatch):
+    monkeypatch.setattr(allocation, "_LONGEST_PAUSE_SECONDS", 0)
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "node1")
+    no_step = 'echo "srun: error: Unable to create step for job 1: Socket timed out on send/recv operation"'
+    wrap(monkeypatch, "srun", f"{the_first(5, 'steps')} && {no_step} || echo no such module; exit 1")
+    profile = Profile(WAITING | {"mode": "allocation"}, store)
+    with journal.claim(store) as ours, slurm_pool(profile, ours) as pool, pytest.raises(RunError, match="such module"):
+        tend_until(pool, lambda: False)
+    assert len(Path("steps").read_text()) == 5 + elastic.STRIKES
 
 
 @pytest.mark.parametrize("named_in", ["profile", "environment"])

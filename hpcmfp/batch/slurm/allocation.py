@@ -19,7 +19,7 @@ from hpcmfp.batch.slurm.profile import Profile, node_of
 from hpcmfp.errors import RunError
 
 _SAVING_SECONDS = 3  # for workers that SLURM has warned too
-_PAUSE_SECONDS = 5.0  # before srun is tried again, if the controller did not answer it
+_LONGEST_PAUSE_SECONDS = 60.0  # before srun is tried again, if the controller did not answer it
 _NO_STEP = re.compile(r"srun: .*(Unable to (confirm allocation|contact)|timed out|Zero Bytes)|srun: Check SLURM_JOB_ID")
 
 
@@ -64,7 +64,7 @@ class Allocation(OwnPool):
                 del self._steps[node]
                 log = slurm.log_tail(self._profile.logs, self._log_name(node))
                 if _NO_STEP.search(log.splitlines()[-1]) and now - self._answered_at < OUTAGE_SECONDS:
-                    self._launch_at = now + _PAUSE_SECONDS
+                    self._launch_at = now + min(now - self._answered_at, _LONGEST_PAUSE_SECONDS)
                 else:
                     self._strikes[node] += 1
                 self.journal.note_failure(f"The workers on {node} ended with code {step.returncode}", log)

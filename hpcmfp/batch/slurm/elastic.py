@@ -106,7 +106,9 @@ class Elastic(OwnPool):
         try:
             queue = {job.id: job for job in slurm.jobs(self._profile.store)}
         except RunError:
-            if self.members or time.monotonic() - self._answered_at < OUTAGE_SECONDS:
+            if self.members:  # the hour begins when the last worker goes
+                self._answered_at = time.monotonic()
+            if time.monotonic() - self._answered_at < OUTAGE_SECONDS:
                 return None
             raise
         self._answered_at = time.monotonic()

@@ -26,7 +26,7 @@ _COPIES_OF_A_CHUNK = 4  # in a worker, as it is computed, padded and compressed
 
 @dataclass(frozen=True)
 class Bound(Round):
-    """A stage that may not be needed, whose rows cost `factor` times what `compute` takes for them."""
+    """A round whose size is only predicted, and whose rows cost `factor` times what `compute` takes for them."""
 
     factor: float = 1.0
 
@@ -75,7 +75,7 @@ def _describe(work: Round, row_seconds: float) -> dict[str, Any]:
     row_seconds *= work.factor if isinstance(work, Bound) else 1
     return {
         "group": work.group,
-        "at_most": isinstance(work, Bound),
+        "predicted": isinstance(work, Bound),
         "rows": work.rows,
         "tasks": tasks,
         "task_seconds": min(work.chunk_rows, work.rows) * row_seconds + _TASK_OVERHEAD_SECONDS,
@@ -86,14 +86,14 @@ def _describe(work: Round, row_seconds: float) -> dict[str, Any]:
     }
 
 
-def _stages(rounds: Sequence[Round], parts: list[dict[str, Any]]) -> list[tuple[float, float]]:
+def _stages(parts: list[dict[str, Any]]) -> list[tuple[float, float]]:
     """The seconds of work, and of the longest task, in each of the stages that follow one another.
 
-    A Bound is a stage. Other rounds run side by side if their groups have one parent, as those of a wave do.
+    Rounds run side by side if their groups have one parent, as those of a wave do.
     """
-    stages: dict[object, list[dict[str, Any]]] = {}
-    for number, (work, part) in enumerate(zip(rounds, parts, strict=True)):
-        stages.setdefault(number if isinstance(work, Bound) else PurePosixPath(work.group).parent, []).append(part)
+    stages: dict[PurePosixPath, list[dict[str, Any]]] = {}
+    for part in parts:
+        stages.setdefault(PurePosixPath(part["group"]).parent, []).append(part)
     return [
         (3600 * sum(part["core_hours"] for part in stage), max(part["task_seconds"] for part in stage))
         for stage in stages.values()
@@ -106,7 +106,7 @@ def forecast(rounds: Sequence[Round], cores: int, threads: int) -> dict[str, Any
     parts = [_describe(work, seconds[id(work.compute)]) for work in rounds]
     totals = {key: sum(part[key] for part in parts) for key in ("tasks", "core_hours", "store_bytes", "files")}
     largest = max((part["chunk_bytes"] for part in parts), default=0)
-    stages = _stages(rounds, parts)
+    stages = _stages(parts)
 
     def wall_seconds(cores: float) -> float:
         return sum(max(work / cores, longest) for work, longest in stages)
@@ -115,7 +115,7 @@ def forecast(rounds: Sequence[Round], cores: int, threads: int) -> dict[str, Any
     counts = range(1, totals["tasks"] + 1)
     useful = 1 + bisect_left(counts, True, key=lambda count: wall_seconds(count) <= _NEARLY_SHORTEST * shortest)
     return totals | {
-        "at_most": any(part["at_most"] for part in parts),
+        "predicted": any(part["predicted"] for part in parts),
         "cores": cores,
         "hours": wall_seconds(cores) / 3600,
         "critical_path_seconds": shortest,

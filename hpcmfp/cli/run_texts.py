@@ -23,18 +23,18 @@ def _hours(hours: float) -> str:
 
 
 def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
-    bound = "up to " * plan["at_most"]
+    about = "about " * plan["predicted"]
     yield "The config and its data are in order."
-    yield f"  tasks       {bound}{plan['tasks']:,}"
-    yield f"  core hours  {bound}{_hours(plan['core_hours'])}, from a sample timed on this machine"
-    yield f"  wall time   {bound}{_duration(3600 * plan['hours'])} on {plan['cores']:,} cores, once they start"
+    yield f"  tasks       {about}{plan['tasks']:,}"
+    yield f"  core hours  {about}{_hours(plan['core_hours'])}, from a sample timed on this machine"
+    yield f"  wall time   {about}{_duration(3600 * plan['hours'])} on {plan['cores']:,} cores, once they start"
     shortest = _duration(plan["critical_path_seconds"])
-    yield f"  cores       up to {plan['useful_cores']:,} will help; with unlimited cores it takes {bound}{shortest}"
+    yield f"  cores       up to {plan['useful_cores']:,} will help; with unlimited cores it takes {about}{shortest}"
     yield f"  memory      {_size(plan['memory_bytes'])} for {'each job' if plan['scripts'] else 'the workers'}"
-    yield f"  store       {bound}{_size(plan['store_bytes'])} before compression, in {plan['files']:,} files"
+    yield f"  store       {about}{_size(plan['store_bytes'])} before compression, in {plan['files']:,} files"
     yield "These count the model's runs, but not what is made of them, such as emulators and the result."
-    if plan["at_most"]:
-        yield "The study stops once it is precise enough, often well short of these bounds."
+    if plan["predicted"]:
+        yield "The effort is predicted from a short pilot, and may be out by a factor of three."
     if stored := plan["stored"]:
         yield f"The store already holds {stored['done']:,} chunks, which these figures do not allow for."
     for warning in plan["warnings"]:

@@ -33,7 +33,7 @@ def _warnings(found: dict[str, Any], out: Path, profile: Profile | None) -> Iter
     if found["core_hours"] < 0.5 * found["hours"] * found["cores"]:
         yield f"On average, the study keeps only about {max(found['core_hours'] / found['hours'], 1):.0f} cores busy."
     limit = slurm.seconds(str(profile["walltime"]))
-    if limit and any(part["task_seconds"] > limit and not part["at_most"] for part in found["rounds"]):
+    if limit and any(part["task_seconds"] > limit and not part["predicted"] for part in found["rounds"]):
         yield "A task would outlast its job. Raise `walltime`."
     if limit and not profile.elastic and found["hours"] * 3600 > limit * (1 + profile.continuations):
         yield "The queued jobs may not suffice. Raise `walltime` or `continuations`."

@@ -19,7 +19,7 @@ class Study(Protocol):
     def outline(self) -> list[Round]:
         """Rounds of the size and cost that the study expects. Their chunks can be timed without a store.
 
-        Each `forecast.Bound` is a stage of its own. Other rounds share a stage if their groups have the same parent.
+        Rounds share a stage if their groups have the same parent. The stages follow one another.
         """
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:

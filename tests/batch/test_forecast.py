@@ -15,7 +15,7 @@ def _rows_take_a_minute(monkeypatch):
     [
         ([Round("a", 20, 1, {}, None), Round("b", 2, 1, {}, None)], 2.2, 1, 20),
         ([Round(group, 2, 1, {}, None) for group in ("wave1/runs", "wave1/fast_runs", "wave2/runs")], 2, 2, 4),
-        ([Bound("pilots", 3, 1, {}, None, factor=4), Bound("windows", 100, 1, {}, None)], 14, 5, 67),
+        ([Bound("round1/model0", 3, 1, {}, None, factor=4), Bound("round2/model0", 100, 1, {}, None)], 14, 5, 67),
     ],
 )
 def test_stages_follow_one_another(rounds, minutes_on_ten_cores, fewest_minutes, useful_cores):

@@ -183,7 +183,7 @@ def test_a_plan_predicts_the_run_and_writes_nothing():
     write_study([6] * 12, "members = 40000", reinvasion=False)
     before = set(Path().iterdir())
     plan = as_json("plan", "study.toml", "--out", "store")
-    assert set(Path().iterdir()) == before and not plan["at_most"]
+    assert set(Path().iterdir()) == before and not plan["predicted"]
     start = time.process_time()
     succeed(*RUN)
     assert 0.1 < plan["core_hours"] * 3600 / (time.process_time() - start) < 2
@@ -197,4 +197,4 @@ def test_a_plan_predicts_the_run_and_writes_nothing():
 def test_a_plan_bounds_an_annealed_study_by_its_budget():
     write_study([1] * 40, "", reinvasion=False)
     small, large = (as_json("plan", "study.toml", "--set", "model.c=15", f"estimator.budget={b}") for b in (1e8, 1e10))
-    assert small["at_most"] and 30 < large["core_hours"] / small["core_hours"] < 300
+    assert small["predicted"] and 30 < large["core_hours"] / small["core_hours"] < 300

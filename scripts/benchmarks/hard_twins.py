@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import dask
 import numpy as np
 import pandas
 from distributed import Client
@@ -20,12 +21,6 @@ from distributed import Client
 import hpcmfp
 from hpcmfp.bayes_linear import latin_hypercube
 
-LOOPBACK = {
-    "protocol": "tcp://",
-    "host": "127.0.0.1",
-    "dashboard_address": "127.0.0.1:0",
-    "worker_dashboard_address": "127.0.0.1:0",
-}
 PROBES, PEOPLE = 3000, 1000
 
 
@@ -117,9 +112,21 @@ def twin(case, number, client):
     return region.contains(truth)[0], lost, result["waves"][-1]["volume"], matching.mean(), miss
 
 
+@contextlib.contextmanager
+def one_thread():
+    """A client that many studies can share. Dask's profiler is off, as it can hang Python 3.11."""
+    addresses = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    options = {"processes": False, "n_workers": 1, "threads_per_worker": 1, "protocol": "tcp://", "host": "127.0.0.1"}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        Client(set_as_default=False, **options, **addresses) as client,
+    ):
+        yield client
+
+
 def main(count=50, *cases):
     print("| simulator | truth survives | true matches lost | at worst | share left | truly matching | within 2 sd |")
-    with Client(processes=False, n_workers=1, threads_per_worker=1, **LOOPBACK) as client:
+    with one_thread() as client:
         for case in cases or CASES:
             survives, lost, left, matching, miss = np.transpose([twin(case, one, client) for one in range(int(count))])
             print(

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
-from distributed import Client
 
 import hpcmfp
 from hpcmfp.config import load
@@ -17,7 +16,7 @@ from tests.support import blocks, refusal, succeed
 
 @pytest.fixture(scope="module")
 def client():
-    with Client(processes=False, n_workers=1, threads_per_worker=1, set_as_default=False, **hard_twins.LOOPBACK) as one:
+    with hard_twins.one_thread() as one:
         yield one
 
 

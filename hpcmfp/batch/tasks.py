@@ -111,12 +111,12 @@ class Tasks:
                 return
         raise RunError("The scheduler cannot reach its workers. On a cluster, set `interface` in the profile.")
 
-    def _submit(self, numbers: Sequence[int]) -> None:
+    def _submit(self, numbers: Sequence[int], priority: int = 0) -> None:
         attempt = f"{self._prefix}-{uuid.uuid4().hex}"
-        items, keys = [self._items[number] for number in numbers], [(attempt, number) for number in numbers]
-        for number, future in zip(
-            numbers, self._pool.client.map(_call, items, key=keys, payload=self._id), strict=True
-        ):
+        items = [self._items[number] for number in numbers]
+        keys = [(attempt, number) for number in numbers]
+        futures = self._pool.client.map(_call, items, key=keys, priority=priority, payload=self._id)
+        for number, future in zip(numbers, futures, strict=True):
             self._running[number] = future
             future.add_done_callback(self._finished.put)
 
@@ -144,8 +144,10 @@ class Tasks:
             if future.status == "cancelled":
                 raise RunError("The Dask scheduler has gone, or has cancelled the study's tasks.")
             if future.status == "error":
-                self._judge(number, future.exception().with_traceback(future.traceback()))
-                self._submit([number])
+                error = future.exception().with_traceback(future.traceback())
+                self._judge(number, error)
+                # At once, or a broken model would first fail in every task. A disk is given time to recover.
+                self._submit([number], priority=0 if isinstance(error, OSError) else 1)
                 continue
             try:
                 result = future.result(timeout=5 * _TEND_SECONDS) if fetch else None

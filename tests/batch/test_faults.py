@@ -141,8 +141,16 @@ def test_the_first_of_many_tasks_to_end_gives_no_time_left(monkeypatch):
 
 
 def test_a_task_that_keeps_failing_ends_the_run_with_its_error():
+    tried = []
+
+    def compute(rows, _):
+        tried.append(rows)
+        time.sleep(0.02)
+        return 1 / 0
+
     with pytest.raises(RunError, match=r"(?s)failed 3 times.*ZeroDivisionError"):
-        fill(lambda rows, _: 1 / 0)
+        fill(compute, rows=400)
+    assert len(tried) < 100  # of 200 tasks: the verdict does not wait for the others' first tries
     assert "ZeroDivisionError" in look()["failures"][-1]["log_tail"]
 
 

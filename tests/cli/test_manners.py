@@ -21,15 +21,16 @@ STEERING = "\x1b]0;title\x07\x9b2J\r\u202e"
 
 def test_names_cannot_steer_the_terminal():
     name = "".join(f"\\u{ord(character):04x}" for character in STEERING)
-    Path("models.py").write_text(
-        "from hpcmfp import MarkovModel\nfrom scipy import stats\n"
-        "coin = MarkovModel(lambda before, after, pi: pi, prior={'pi': stats.uniform()})"
-    )
+    Path("models.py").write_text("from hpcmfp import MarkovModel\ncoin = MarkovModel(lambda before, after: 0.5)")
     Path("study.toml").write_text(
         f'study = "markov"\ndata.states = [0, 1]\nestimator.members = 8\n[models]\n"coin{name}" = "models.py:coin"'
     )
     store = f"store{STEERING}"
-    commands = [("run", "study.toml", "--out", store), ("report", store, "--no-html"), ("status", f"{store}2")]
+    commands = [
+        ("run", "study.toml", "--out", store, "--workers", 1),
+        ("report", store, "--no-html"),
+        ("status", f"{store}2"),
+    ]
     for command in commands:
         outcome = support.hpcmfp(*command)
         assert r"\x1b]0;title\x07" in outcome.out + outcome.err

@@ -33,9 +33,15 @@ class Target:
     internal_sd: float | Emulator = 0.0
     summed: bool = False  # the discrepancy's sd is internal + external, instead of their root sum of squares
     half_width: float = 0.0  # the observation is the interval of this much either side of `observed`
+    internal_mean: float = 0.0  # how far perturbations move the output on average
 
     def __post_init__(self) -> None:
         self.__dict__["observed"] = np.nan if self.observed is None else self.observed
+
+    @property
+    def aim(self) -> float:
+        """The unperturbed output that would match the observation."""
+        return self.observed - self.internal_mean
 
     @property
     def error_variance(self) -> float:
@@ -60,7 +66,7 @@ class Target:
         return self.discrepancy(x)[1] + self.measurement_sd**2
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:
-        return self.emulator.implausibility(self.inputs(x), self.observed, self.other_variance(x), self.half_width)
+        return self.emulator.implausibility(self.inputs(x), self.aim, self.other_variance(x), self.half_width)
 
     def variances(self, x: np.ndarray) -> dict[str, float]:
         """The talk's table: each part's mean over the points. `cross` is the 2 sigma c of a summed discrepancy."""
@@ -82,7 +88,7 @@ class Target:
         runs, seen = self.emulator.x, self.emulator.leave_one_out()
         other = self.other_variance(np.column_stack([runs, np.tile(further_inputs, (len(runs), 1))]))
         other = other + self.emulator.run_variance(runs)
-        missed, expected = np.maximum(np.abs(self.observed - np.array(seen[:2])) - self.half_width, 0)
+        missed, expected = np.maximum(np.abs(self.aim - np.array(seen[:2])) - self.half_width, 0)
         distance = sd_distance(missed, other)
         if not (matching := (distance <= cutoff) & (seen.variance > 0)).any():
             return self
@@ -106,6 +112,7 @@ def variance_parts(targets: Sequence[Target], x: np.ndarray) -> tuple[np.ndarray
     expectation, own = np.transpose([target.emulator.predict(target.inputs(x)) for target in targets], (1, 2, 0))
     internal, whole = np.transpose([target.discrepancy(x) for target in targets], (1, 2, 0))
     correlated: Any = np.where(np.array([target.summed for target in targets]), whole, internal)
+    expectation = expectation + [target.internal_mean for target in targets]
     return expectation, own, correlated, np.maximum(whole - correlated, 0.0)
 
 
@@ -209,6 +216,6 @@ class Cut:
                 break
             other = target.other_variance(left)
             misses[alive] += ~target.emulator.non_implausible(
-                target.inputs(left), target.observed, other, cutoff, target.half_width
+                target.inputs(left), target.aim, other, cutoff, target.half_width
             )
         return misses < self.nth

@@ -17,6 +17,12 @@ _RIDGE_DAYS = 30.0  # a term counts for half once it rests on this many days
 _LEAST_SIZE = 0.4  # of the mean size of the errors
 
 
+def misfit(discharge: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Each run's mean square error in the logarithm of the flow."""
+    offset = _OFFSET * observed.mean() or 1.0
+    return np.square(np.log((discharge + offset) / (observed + offset))).mean(axis=-1)
+
+
 def _terms(time: np.ndarray, centre: np.ndarray, past: np.ndarray, step_days: float) -> np.ndarray:
     """(step, term), a constant first. A flow beyond any in the past errs as the nearest one did."""
     level = np.clip(centre, centre[past].min(), centre[past].max())
@@ -43,14 +49,16 @@ def flow_bands(
     """(quantile, time), from runs as (run, time). `observed` is NaN wherever it may not be learnt from."""
     past = np.flatnonzero(~np.isnan(observed))
     offset = _OFFSET * observed[past].mean()
-    runs, river = np.log(discharge + offset), np.log(observed + offset)
-    misfit = np.square(runs[:, past] - river[past]).mean(axis=1)
-    centre = runs[np.argsort(misfit)[: max(round(_CENTRAL_SHARE * len(runs)), 1)]].mean(axis=0)
-    terms, errors = _terms(time, centre, past, step_days), river - centre
+    ranked = np.argsort(misfit(discharge[:, past], observed[past]))
+    central = discharge[ranked[: max(round(_CENTRAL_SHARE * len(discharge)), 1)]]
+    centre = np.log(central + offset).mean(axis=0)
+    terms = _terms(time, centre, past, step_days)
+    errors = np.log(observed + offset) - centre
     unseen = []
     for fold in np.array_split(past, _FOLDS):
         mean, size = _error_model(terms, errors, np.setdiff1d(past, fold), step_days)
         unseen.append(((errors - mean) / size)[fold])
     mean, size = _error_model(terms, errors, past, step_days)
-    spread = np.quantile(np.concatenate(unseen), quantiles)[:, None] * size
+    # Errors last for months, so the folds are more like a sample of that size than of many steps.
+    spread = np.sqrt(1 + 1 / _FOLDS) * np.quantile(np.concatenate(unseen), quantiles)[:, None] * size
     return np.maximum(np.exp(centre + mean + spread) - offset, 0.0)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcmfp.report.hydrograph import hydrograph as hydrograph
 from hpcmfp.report.render.parts import Plot, Table, literal
 
 if TYPE_CHECKING:

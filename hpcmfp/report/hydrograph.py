@@ -74,7 +74,7 @@ def _draw_windows(axes: "Axes", windows: Windows) -> None:
         bars: Any = sorted(((start, end - start) for start, end in spans), key=lambda bar: -bar[1])
         axes.broken_barh(bars, (row - 0.35, 0.7), facecolor=f"C{row + 1}", edgecolor="white", linewidth=0.5)
     axes.set_yticks(range(len(windows)), windows)
-    axes.set_ylim(max(len(windows), 1) - 0.5, -0.5)
+    axes.set_ylim(len(windows) - 0.5, -0.5)
     axes.tick_params(left=False, bottom=False, labelbottom=False)
     axes.spines[:].set_visible(False)
     axes.grid(False)
@@ -96,7 +96,7 @@ def _close_up(series: Series) -> slice:
 
 
 def _hydrograph(series: Series, windows: Windows, figure: "Figure") -> None:
-    heights = [0.3 * len(windows) + 0.01, 0.9, 2.2, 2.2, 0.9, 2.8]
+    heights = [0.3 * len(windows), 0.9, 2.2, 2.2, 0.9, 2.8]
     marks, rain, flow, log_flow, near_rain, near_flow = figure.subplots(6, height_ratios=heights)
     whole = _thinned({name: values for name, values in series.items() if name != "poor_flow"}, slice(None))
     near = _thinned(series, _close_up(series))
@@ -126,7 +126,7 @@ def _about_bands(series: Series, runs: str) -> str:
     return text
 
 
-def hydrograph(store: Store, runs: str, windows: Windows | None = None) -> Iterator[Plot | Table]:
+def hydrograph(store: Store, runs: str, windows: Windows) -> Iterator[Plot | Table]:
     """From the variables of `hydrograph_variables`, if the store has them. `runs` says which were sampled."""
     held = store.result_arrays
     if "rain" not in held:
@@ -137,7 +137,7 @@ def hydrograph(store: Store, runs: str, windows: Windows | None = None) -> Itera
     if "good_flow" in series:
         scores = [str(store.array("", name).attrs["description"]) for name in ("good_flow", "poor_flow")]
         caption += f" The good run is {scores[0]}, and the poor one {scores[1]}."
-    marked = {role: outputs for role, outputs in (windows or {}).items() if outputs}
+    marked = {role: outputs for role, outputs in windows.items() if outputs}
     yield Plot("hydrograph", caption, partial(_hydrograph, series, marked), 7.0)
     columns = {"time": series["time"].astype("M8[s]").astype(str)}
     columns |= {name: values for name, values in series.items() if name not in ("time", "flow_bands")}

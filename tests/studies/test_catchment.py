@@ -101,6 +101,8 @@ def test_snow_is_on_when_it_falls_and_missed_when_it_cannot_be(config, data):
     x = TRUTH | {"opg": 0.3, "lapse": -6}
     expected = fuse.simulate(17, x, **data.drop(columns="flow"), step_days=1, bands=[(3, -200), (1, 600)])
     np.testing.assert_array_equal(banded.discharge(np.array([list(x.values())])), expected["discharge"])
+    pandas.DataFrame([TRUTH]).drop(columns=["mbase", "mfmax", "mfmin"]).to_csv("sets.csv")
+    assert study(config, "design.path=sets.csv").catchment.inputs[-2:] == ["timedelay", "pxtemp"]
     data.assign(temperature=data["temperature"] + 25).to_csv("forcing.csv")
     assert not study(config).catchment.snow
     del config["forcing"]["temperature"]

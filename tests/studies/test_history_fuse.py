@@ -13,7 +13,7 @@ from hpcmfp.studies.examples import write_example
 from hpcmfp.studies.history.setup import set_up
 from scripts.benchmarks.linked import compare
 from scripts.benchmarks.twins import twin
-from tests.support import ROOT, as_json, blocks, refusal, succeed
+from tests.support import ROOT, as_json, blocks, succeed
 
 SMALL = "match.runs=80", "match.sample=25000", "perturbations.count=32"
 
@@ -32,6 +32,7 @@ def test_the_pontbren_study(shared):
     assert 0.8 > first > second > third > 0
     emulator, forecast = result["waves"][0]["outputs"]["log_max"], result["forecast"]["future_log_max"]
     assert emulator["r_squared"] > 0.96 and forecast["sd"] < 0.25
+    assert "hindcast" not in forecast
     assert (emulator["observed"], forecast["observed"]) == pytest.approx((2.69, 2.84), abs=0.005)
 
 
@@ -53,7 +54,9 @@ def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
     blind = hpcmfp.run(example, "blind.zarr", settings=["forcing.path=blind.csv"], workers=1)
     assert blind["waves"] == result["waves"]
     for name, entry in blind["forecast"].items():
-        assert entry["observed"] is None and entry["expectation"] == result["forecast"][name]["expectation"]
+        assert entry["observed"] is None and entry["hindcast"] == result["forecast"][name]["hindcast"]
+        assert entry["expectation"] == result["forecast"][name]["expectation"]
+    np.testing.assert_array_equal(blind.to_xarray()["flow_bands"], hpcmfp.load(store).to_xarray()["flow_bands"])
 
 
 def test_an_observation_of_ones_own_is_for_the_whole_window(example):
@@ -75,7 +78,3 @@ def test_a_twin_survives_and_is_forecast(example):
 def test_daily_runs_improve_an_emulator_of_a_few_hourly_ones(example):
     [(_, (direct, linked))] = compare(example, "autumn_total", [20], designs=3, fast_runs=400)
     assert linked[0] < 0.7 * direct[0] and linked[1] >= 0.9
-
-
-def test_several_structures_are_refused(example):
-    assert "one fuse.structure" in refusal("run", example, "--out", "out.zarr", "--set", "fuse.structure=[17,60]")

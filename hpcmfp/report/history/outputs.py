@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hpcmfp.batch.store.store import Store
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.implausibility import Target
@@ -68,10 +67,11 @@ def _effects(figure: "Figure", targets: dict[str, Target], inputs: list[str]) ->
         axes.set_xlabel(literal(inputs[index]))
 
 
-def _closing(figure: "Figure", store: Store, kept: list[saved.Kept], names: list[str]) -> None:
+def _closing(figure: "Figure", match: saved.StoredMatch, kept: list[saved.Kept], names: list[str]) -> None:
+    store = match.store
     order = store.attributes["identity"]["output_order"]
     waves = [saved.unpack(group) for group in kept]
-    rounds = [f"wave{number}/runs" for number in range(1, len(kept) + 1)]
+    rounds = [f"{match.prefix}wave{number}/runs" for number in range(1, len(kept) + 1)]
     made = [store.read(group, "y") if group in store.attributes["rounds"] else None for group in rounds]
     columns = min(len(names), 3)
     panels = figure.subplots(-(-len(names) // columns), columns, squeeze=False).ravel()
@@ -89,17 +89,17 @@ def _closing(figure: "Figure", store: Store, kept: list[saved.Kept], names: list
         axes.set_visible(False)
 
 
-def section(store: Store, kept: list[saved.Kept], result: dict[str, Any]) -> Section:
+def section(match: saved.StoredMatch, kept: list[saved.Kept], result: dict[str, Any]) -> Section:
     parts = []
     band = "The orange band is the observation, with 2 sd of its error and the external discrepancy."
     matched = list(dict.fromkeys(target["name"] for _, attributes in kept for target in attributes["targets"]))
     for start in range(0, len(matched), _MOST_PANELS):
         names = matched[start : start + _MOST_PANELS]
-        draw = partial(_closing, store=store, kept=kept, names=names)
+        draw = partial(_closing, match=match, kept=kept, names=names)
         suffix = f"-{start // _MOST_PANELS + 1}" * bool(start)
         caption = f"The outputs of each wave's runs, as the waves close on the observations. {band}"
         parts.append(Plot(f"closing{suffix}", caption, draw, 0.2 + 1.9 * -(-len(names) // 3)))
-    forecast = store.kept("forecast") if result else None
+    forecast = match.store.kept(f"{match.prefix}forecast") if result else None
     targets = list(_first_targets([*kept, *filter(None, [forecast])]).items())
     for start in range(0, min(len(targets), 4 * _MOST_ROWS), _MOST_ROWS):
         shown = dict(targets[start : start + _MOST_ROWS])
@@ -108,7 +108,7 @@ def section(store: Store, kept: list[saved.Kept], result: dict[str, Any]) -> Sec
             f"with the input set to each value. A panel is empty if the input has no effect. An output that was "
             f"first emulated after wave 1 is reliable only near the region. {band}"
         )
-        draw = partial(_effects, targets=shown, inputs=store.attributes["identity"]["inputs"])
+        draw = partial(_effects, targets=shown, inputs=match.inputs)
         parts.append(
             Plot("effects" + f"-{start // _MOST_ROWS + 1}" * bool(start), caption, draw, 0.5 + 1.3 * len(shown))
         )

@@ -1,7 +1,7 @@
 """The figures of a history match."""
 
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -140,29 +140,3 @@ def close_up(figure: "Figure", points: np.ndarray, names: list[str], box: Box) -
     for index, values in enumerate(unit.T):
         counts, edges = np.histogram(values, _BINS)
         axes.stairs(0.85 * counts / counts.max() - index - 1, index + edges, baseline=-index - 1, color="C0")
-
-
-def forecasts(figure: "Figure", entries: dict[str, dict[str, Any]], correlated: bool) -> None:
-    for (name, entry), axes in zip(entries.items(), figure.subplots(len(entries), squeeze=False)[:, 0], strict=True):
-        both = {
-            "adjusted, discrepancies uncorrelated": entry["without_correlation"],
-            "adjusted, with their correlation": entry,
-        }
-        rows = {"from the region alone": entry["unadjusted"]} | (both if correlated else {"adjusted": entry})
-        for place, row in enumerate(rows.values()):
-            for width in 1, 2:
-                colour = "C0" if row is entry else "C6"
-                axes.errorbar(
-                    row["expectation"],
-                    place,
-                    xerr=width * row["sd"],
-                    fmt="o",
-                    color=colour,
-                    elinewidth=2.6 / width**1.5,
-                )
-        if (observed := entry["observed"]) is not None:
-            error = 2 * (entry["measurement_sd"] or 0)
-            axes.axvspan(observed - error, observed + error, color="C1", alpha=0.15, linewidth=0)
-            axes.axvline(observed, color="C1")
-        axes.set_yticks(range(len(rows)), rows)
-        axes.set(xlabel=literal(name), ylim=(len(rows) - 0.5, -0.5))

@@ -1,6 +1,6 @@
 """The report of a history match."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from hpcmfp.batch.store.store import Store
 from hpcmfp.report import catchment_plots
-from hpcmfp.report.history import decisions, outputs
+from hpcmfp.report.history import decisions, forecasts, outputs
 from hpcmfp.report.history import plots as history_plots
 from hpcmfp.report.history import text as history_text
 from hpcmfp.report.history.plots import DRAWN_INPUTS, FAINT
+from hpcmfp.report.history.tables import resolving, table_of
+from hpcmfp.report.hydrograph import hydrograph
 from hpcmfp.report.render.parts import Plot, Section, Table
 from hpcmfp.studies.history import saved
 from hpcmfp.studies.history.sample import FixedSample
@@ -21,16 +23,9 @@ Entry = dict[str, Any]  # one of the result's waves
 _DRAWN_OUTPUTS = 6
 
 
-def _table(name: str, caption: str, rows: list[dict[str, Any]], formats: dict[str, str], **options: Any) -> Table:
-    """Without the columns that hold no value."""
-    columns = {heading: [row[heading] for row in rows] for heading in rows[0]}
-    columns = {heading: cells for heading, cells in columns.items() if any(cell is not None for cell in cells)}
-    return Table(name, caption, columns, formats, **options)
-
-
-def _emulators(waves: list[Entry], forecasts: Entry) -> list[tuple[str, str, Entry]]:
+def _emulators(waves: list[Entry], future: Entry) -> list[tuple[str, str, Entry]]:
     found = [(str(wave["wave"]), name, output) for wave in waves for name, output in wave["outputs"].items()]
-    found += [("forecast", name, entry.get("emulator", {})) for name, entry in forecasts.items()]
+    found += [("forecast", name, entry.get("emulator", {})) for name, entry in future.items()]
     return [row for row in found if "variances" in row[2]]
 
 
@@ -53,27 +48,23 @@ def _waves_table(waves: list[Entry]) -> Table:
     caption += " Where few of its points are left, a search estimates the share too." * any(
         r["by search"] for r in rows
     )
-    return _table("waves", caption, rows, {"share left": ".4g", "by search": ".3g"})
+    return table_of("waves", caption, rows, {"share left": ".4g", "by search": ".3g"})
 
 
-def _resolving(pairs: Iterable[tuple[float, float]]) -> str:
-    """A format with digits enough to show each (value, spread)'s spread in its value."""
-    ratio = max((abs(value) / spread for value, spread in pairs if spread), default=1.0)
-    return f".{int(np.clip(np.log10(ratio + 1) + 3, 5, 15))}g"
-
-
-def _forecast_table(made: Entry, correlated: bool) -> Table:
+def _structures(result: Entry) -> Iterator[str | Table]:
     rows = [
-        {"output": name, "expectation": entry["expectation"], "sd": entry["sd"]}
-        | {f"uncorrelated {key}": value for key, value in entry["without_correlation"].items() if correlated}
-        | {"observed": entry["observed"], "error in sd": entry["error_in_sd"], "within 2 sd": entry["covered"]}
-        for name, entry in made.items()
+        {
+            "structure": one["structure"],
+            "standing": one["standing"],
+            "waves": len(one["volumes"]),
+            "share left": one["volumes"][-1],
+            "cannot match": history_text.some(one["empty"]["outputs"]) if one["empty"] else None,
+            "in the forecast": one["counted"] if result["forecast"] else None,
+        }
+        for one in sorted(result["structures"], key=lambda one: (not one["counted"], -one["volumes"][-1]))
     ]
-    both = ", with the discrepancy's correlation and without it" * correlated
-    digits = _resolving((row["expectation"], row["sd"]) for row in rows)
-    formats = dict.fromkeys(["expectation", "uncorrelated expectation", "observed"], digits)
-    formats |= {"error in sd": "+.2f", "sd": ".3g", "uncorrelated sd": ".3g"}
-    return _table("forecast", f"Forecasts{both}. They use no observation of these outputs.", rows, formats)
+    yield history_text.structures(result)
+    yield table_of("structures", "Each structure's own match. A share is of its own box.", rows, {"share left": ".3g"})
 
 
 def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]) -> Section:
@@ -102,8 +93,8 @@ def _diagnostics(kept: list[saved.Kept], emulators: list[tuple[str, str, Entry]]
     formats = {"trend R²": ".3f", "error": ".3g", "sd widened by": ".2f", "its R²": ".2f"}
     formats |= dict.fromkeys(["in 2 sd", "in 3 sd"], ".0%") | {"rules out": ".1%"}
     parts: list[Table | Plot] = [
-        _table("emulators", caption, rows, formats),
-        _table("emulator-forms", "What each emulator is made of.", forms, formats, reach="page"),
+        table_of("emulators", caption, rows, formats),
+        table_of("emulator-forms", "What each emulator is made of.", forms, formats, reach="page"),
     ]
     for number, found in enumerate(kept, 1):
         if accounts := found[1]["summary"]["outputs"] if found[1]["targets"] else {}:
@@ -127,7 +118,7 @@ def _variances(emulators: list[tuple[str, str, Entry]]) -> Section:
         for (wave, name), row in variances.items()
     ]
     caption = "Each source of uncertainty as an sd: the root of its mean variance over the region before the wave."
-    table = _table("variances", caption, rows, dict.fromkeys(list(rows[0])[2:], ".3g"))
+    table = table_of("variances", caption, rows, dict.fromkeys(list(rows[0])[2:], ".3g"))
     shares = {f"{wave}: {name}": row for (wave, name), row in list(variances.items())[-4 * _DRAWN_OUTPUTS :]}
     caption = "Each source's share of the variance. More runs can help only where the emulator's share is large."
     draw = partial(catchment_plots.variance_shares, variances=shares)
@@ -139,14 +130,14 @@ def _ranges_table(given: dict[str, list[float]], left: dict[str, list[float]]) -
     names = sorted(left, key=lambda name: round(np.ptp(left[name]) / np.ptp(given[name]), 2))
     rows = [{"input": name} | dict(zip(ends, given[name] + left[name], strict=True)) for name in names]
     caption = "Each input's range, and how much of it the remaining sample spans. The most narrowed come first."
-    digits = _resolving((low, high - low) for low, high in left.values())
-    return _table("ranges", caption, rows, dict.fromkeys(ends, digits))
+    digits = resolving((low, high - low) for low, high in left.values())
+    return table_of("ranges", caption, rows, dict.fromkeys(ends, digits))
 
 
-def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
-    identity = store.attributes["identity"]
-    names = identity["inputs"]
-    box = saved.stored_box(identity)
+def _regions(match: saved.StoredMatch, kept: list[saved.Kept], result: Entry) -> Section:
+    identity = match.store.attributes["identity"]
+    names = match.inputs
+    box = match.box
     fixed, parts = FixedSample(box, identity["seed"], identity["sample"]), list[Table | Plot]()
     left = [(arrays, attributes["summary"]) for arrays, attributes in kept if attributes["summary"]["volume"]]
     for arrays, wave in left:
@@ -168,52 +159,68 @@ def _regions(store: Store, kept: list[saved.Kept], result: Entry) -> Section:
     if ranges := result.get("remaining_ranges"):
         parts.append(_ranges_table(dict(zip(names, box.bounds.tolist(), strict=True)), ranges))
         for name, caption in ("region", "A uniform sample of the region."), ("next_design", "Where to run next."):
-            values = store.read("", name)
+            values = match.store.read(saved.region_group(match.structure), name)
             parts.append(Table(name.replace("_", "-"), caption, dict(zip(names, values.T, strict=True)), reach="csv"))
     return Section("The region that is left", parts)
 
 
-def _details(store: Store, kept: list[saved.Kept], result: Entry) -> Iterator[Section]:
+def _details(match: saved.StoredMatch, kept: list[saved.Kept], result: Entry) -> Iterator[Section]:
     if emulators := _emulators([attributes["summary"] for _, attributes in kept], result.get("forecast", {})):
         yield _diagnostics(kept, emulators)
         yield _variances(emulators)
-        yield outputs.section(store, kept, result)
-    if (regions := _regions(store, kept, result)).parts:
+        yield outputs.section(match, kept, result)
+    if (regions := _regions(match, kept, result)).parts:
         yield regions
 
 
 def unfinished_sections(store: Store) -> Iterator[Section]:
-    if kept := list(saved.finished_waves(store)):
-        waves = [attributes["summary"] for _, attributes in kept]
-        yield Section("Waves so far", [_waves_table(waves), *history_text.notes(waves, {})])
-        yield from _details(store, kept, {})
+    """Of several structures, the last that has finished a wave."""
+    structures = [None, *map(int, store.attributes["identity"].get("structures", ()))]
+    for match in (saved.StoredMatch(store, structure) for structure in reversed(structures)):
+        if kept := list(match.finished_waves()):
+            waves = [attributes["summary"] for _, attributes in kept]
+            title = "Waves so far" if match.structure is None else f"Waves so far, of structure {match.structure}"
+            yield Section(title, [_waves_table(waves), *history_text.notes(waves, {})])
+            yield from _details(match, kept, {})
+            return
 
 
-def sections(store: Store, result: Entry) -> Iterator[Section]:
-    waves, forecasts = result["waves"], result["forecast"]
-    made = {name: entry for name, entry in forecasts.items() if entry["sd"] is not None}
-    correlation = result["discrepancy_correlation"]
-    tables = [_forecast_table(made, bool(correlation))] if made else []
-    skipped = [*catchment_plots.skipped_steps(store.attributes["identity"].get("outputs", {}))]
+def _overview(result: Entry, windows: Entry) -> Iterator[str | Table]:
+    yield from result.get("warnings", ())
+    if "structures" in result:
+        yield from _structures(result)
+    yield _waves_table(result["waves"])
+    yield from history_text.notes(result["waves"], result["forecast"])
+    yield from history_text.misfit(result, bool(forecasts.hindcasts(result)))
+    yield from forecasts.record_notes(result)
+    yield from catchment_plots.skipped_steps(windows)
     if share := result.get("failing_share"):
-        skipped.append(
+        yield (
             f"The simulator is likely to fail in {share:.1%} of the region that is left. Forecasts and the next design "
             "leave that part out."
         )
-    yield Section("History match", [_waves_table(waves), *history_text.notes(waves, forecasts), *skipped, *tables])
+    if forecasts.made(result):
+        yield forecasts.table(result, windows)
+
+
+def sections(store: Store, result: Entry) -> Iterator[Section]:
+    match = saved.StoredMatch(store, result.get("structure"))
+    windows = store.attributes["identity"].get("outputs", {})
+    correlation = result["discrepancy_correlation"]
+    yield Section("History match", list(_overview(result, windows)))
     if result.get("decision"):
         yield decisions.section(result["decision"])
     runs = "runs at the least implausible inputs" if result["empty"] else "runs in the region that is left"
-    if hydrograph := list(catchment_plots.hydrograph(store, f"{runs}, with no discrepancy added")):
-        yield Section("Rain and flow", hydrograph, terminal=False)
-    yield from _details(store, list(saved.finished_waves(store)), result)
+    marked = {
+        "matched": [window for name, window in windows.items() if name not in result["forecast"]],
+        "forecast": [window for name, window in windows.items() if name in result["forecast"]],
+    }
+    if drawn := list(hydrograph(store, runs, marked)):
+        yield Section("Rain and flow", drawn, terminal=False)
+    yield from _details(match, list(match.finished_waves()), result)
     if correlation and len(names := result["outputs"]) > 1:
         caption = "Correlation of the outputs' internal discrepancies, as a mean over the last experiments."
         yield Section("Internal discrepancy", list(catchment_plots.correlation(names, np.array(correlation), caption)))
-    if shown := dict(list(made.items())[:_DRAWN_OUTPUTS]):
-        caption = "Expectations with 1 and 2 sd."
-        if any(entry["observed"] is not None for entry in shown.values()):
-            caption += " The observation, in orange with 2 sd of its error, had no part in them."
-        draw = partial(history_plots.forecasts, entries=shown, correlated=bool(correlation))
-        yield Section("Forecast", [Plot("forecast", caption, draw, 0.3 + 1.2 * len(shown))])
-    yield Section("Methods", [history_text.methods(result)], terminal=False)
+    if forecasts.made(result):
+        yield forecasts.section(result, windows)
+    yield Section("Methods", [history_text.methods(result, bool(forecasts.hindcasts(result)))], terminal=False)

@@ -32,6 +32,28 @@ def _empty(wave: dict[str, Any]) -> str:
     )
 
 
+def misfit(result: dict[str, Any], hindcast: bool) -> Iterator[str]:
+    if sliver := result.get("sliver"):
+        yield (
+            f"The region survives only as a sliver: even its best input is {sliver['implausibility']:.2g} sd from the "
+            f"observations, and it strains most to match {some(sliver['outputs'])}. That is a sign of misfit, so do "
+            "not read the narrow ranges as precise estimates. Either the simulator cannot reproduce these outputs "
+            "together, or the discrepancy is larger than stated."
+        )
+    if hindcast and (sliver or result["empty"]):
+        yield "The forecasts also draw on inputs from before the misfit, and learn the discrepancy from the record."
+    elif sliver and any(entry["sd"] for entry in result["forecast"].values()):
+        yield f"The forecasts' sds are widened {sliver['widening']:.2g} times, and may still be too small."
+
+
+def structures(result: dict[str, Any]) -> str:
+    counted = [str(one["structure"]) for one in result["structures"] if one["counted"]]
+    found = f"Of {len(result['structures'])} structures, these survive: {some(counted)}."
+    if result["empty"] or result["sliver"]:
+        found = f"None of the {len(result['structures'])} structures fits the observations with room to spare."
+    return f"{found} The waves and the region below are those of structure {result['structure']}, which leads."
+
+
 def _failing(number: int, failing: dict[str, Any]) -> str:
     ranges = [f"{name} is between {low:.3g} and {high:.3g}" for name, (low, high) in failing["ranges"].items()]
     where = f"where {' and '.join(ranges)}" if ranges else "in a part of the box that no one input marks out"
@@ -96,11 +118,11 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
             yield f"There is no forecast of {name}: {entry['status']}."
         elif entry["status"] != "used":
             yield f'Do not rely on the forecast of {name}: its emulator\'s status is "{entry["status"]}".'
-        elif "failed" in str(entry["emulator"]["internal"]):
+        elif "hindcast" not in entry and "failed" in str(entry.get("emulator", {}).get("internal")):
             yield f"The forecast of {name} may be too wide: its internal sd is the maximum, as that emulator failed."
 
 
-def methods(result: dict[str, Any]) -> str:
+def methods(result: dict[str, Any], hindcast: bool) -> str:
     waves, sentences = result["waves"], []
     for wave in waves:
         measure = {None: "multivariate", 1: "maximum"}.get(wave["nth"], f"n-th largest (n = {wave['nth']})")
@@ -116,7 +138,19 @@ def methods(result: dict[str, Any]) -> str:
     sentences.append(f"The share left of a fixed uniform sample of {result['sample']:,} inputs was {share:.3g}.")
     if volume != share:
         sentences.append(f"Subset simulation put the remaining region at {volume:.2g} of the box.")
-    if any(entry["sd"] for entry in result["forecast"].values()):
+    if "structures" in result:
+        sentences.append(
+            f"That was for structure {result['structure']}. Each of the {len(result['structures'])} structures was "
+            "matched alike, and forecasts pool those of the best standing with equal weights."
+        )
+    if result.get("snow"):
+        sentences.append("Snow was modelled by a temperature index (Henn et al. 2015).")
+    if hindcast:
+        sentences.append(
+            "Forecasts are Bayes linear adjustments by the same statistic in like windows of the past, from which the "
+            "mean and variance of the external discrepancy were learnt."
+        )
+    elif any(entry["sd"] for entry in result["forecast"].values()):
         sentences.append(
             "Forecasts are Bayes linear adjustments by the matched observations, with the best input uniform over "
             "the remaining region."

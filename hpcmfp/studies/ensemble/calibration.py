@@ -24,14 +24,14 @@ from hpcmfp.studies.catchment.windows import find_window
 _ROUGH_TOLERANCE = 0.03  # the solver is then three times as fast, and an efficiency is within about 0.001
 _DRAWS_FOR_A_START = 8
 _ROUNDS = 4
+_FEW = 20  # structures cannot count on each other's optima, so their random starts are spread over all the rounds
 _LENDERS, _BORROWED = 32, 2  # the optima that a structure tries, and those of them that it starts from
 _LAST_STEPS, _FINE_STEPS = 8, 5
 _RUNS_FOR_A_START = 100  # roughly, to size chunks
 
 
 def usual_starts(structures: int) -> int:
-    """A few structures cannot count on each other's optima."""
-    return 24 if structures <= 20 else 4
+    return 32 if structures <= _FEW else 4
 
 
 def validation_name(output: str) -> str:
@@ -99,14 +99,17 @@ class Search:
     def _search(self, own: Catchment, row: int, used: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng([self.seed, Stream.DESIGNS, own.structure, self.number])
         rough = self._residuals(own, max(own.fuse.tolerance, _ROUGH_TOLERANCE))
-        if self.earlier is None:
-            candidates = latin_hypercube(_DRAWS_FOR_A_START * self.starts, len(own.inputs), rng)
-            starts = most_promising(rough, candidates, self.starts)
-        else:
+        rounds = _ROUNDS if len(self.catchment.structures) <= _FEW else 1
+        best = np.empty((0, len(own.inputs)))
+        if self.number <= rounds:
+            fresh = math.ceil(self.starts / rounds)
+            candidates = latin_hypercube(_DRAWS_FOR_A_START * fresh, len(own.inputs), rng)
+            best = least_squares(rough, most_promising(rough, candidates, fresh), rng, _LAST_STEPS)
+        if self.earlier:
             starts, others = np.split(self._borrowed(row, rng)[:, used], [2])
             if len(others):
                 starts = np.vstack([starts, most_promising(rough, others, _BORROWED)])
-        best = least_squares(rough, starts, rng, _LAST_STEPS)
+            best = least_squares(rough, np.vstack([starts, best]), rng, _LAST_STEPS)
         if self.number == _ROUNDS:
             best = least_squares(self._residuals(own, own.fuse.tolerance), best[None], rng, _FINE_STEPS)
         return best

@@ -10,7 +10,7 @@ from hpcmfp.bayes_linear.sensitivity import saltelli_design
 from hpcmfp.config import AnyCase
 from hpcmfp.errors import InputError
 from hpcmfp.forcing.periods import Period
-from hpcmfp.fuse.parameters import PARAMETERS
+from hpcmfp.fuse.parameters import PARAMETERS, SNOW
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.readers.tables.section import TableSettings
 from hpcmfp.studies.catchment.config import MOST_PERTURBATIONS, CatchmentConfig, PerturbationsSection
@@ -54,8 +54,8 @@ class EnsembleConfig(CatchmentConfig):
 
 def _from_table(design: DesignSection, catchment: Catchment) -> dict[str, np.ndarray]:
     used = catchment.fuse.used(bool(catchment.snow))
-    optional = [name for name in PARAMETERS if name in used and name not in catchment.inputs]
-    columns = design.read(catchment.inputs, optional=optional)
+    needed = [name for name in catchment.inputs if name not in SNOW or name in catchment.fuse.parameters]
+    columns = design.read(needed, optional=[name for name in PARAMETERS if name in used and name not in needed])
     for name, values in columns.items():
         least, most = PARAMETERS[name].valid
         if len(values) > MOST_SETS:

@@ -53,13 +53,16 @@ class EnsembleStudy:
         self._plan(sets[None])
         self._check_size()
         self.config = config.model_dump(mode="json", exclude_none=True)
-        hashes = catchment.identity["sha256"] | {"parameter sets": hashlib.sha256(sets.tobytes()).hexdigest()}
+        hashes = dict(catchment.identity["sha256"])
+        if not self.logarithmic:  # exp and log may differ in their last bit on another type of CPU
+            hashes["parameter sets"] = hashlib.sha256(sets.tobytes()).hexdigest()
         twins = len(config.fuse.structure) - len(self.catchment.structures)
         method = design.model_dump(mode="json", include={"sobol", "optimise", "validation", "starts"})
         self.identity = catchment.identity | {
             "study": "ensemble",
             "series": config.series,
             "design": {"sets": len(sets), "parameters": inputs, "twins_left_out": twins or None} | method,
+            "log": self.logarithmic or None,
             "sha256": hashes,
         }
 

@@ -1,6 +1,6 @@
 """The forecast that follows the waves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from hpcmfp.studies.history.config import MatchedOutput, absolute
 from hpcmfp.studies.history.decision import compare_choices
 from hpcmfp.studies.history.targets import Evidence, discrepancy_correlation, make_targets
 from hpcmfp.studies.history.waves import SUMMARY_POINTS, Waves
+
+CANDIDATES = 512  # points of the region, of which those that fit a record best are hindcast
 
 _FEWEST_POINTS = 20
 
@@ -60,7 +62,7 @@ def _entry(beliefs: Beliefs, index: int) -> dict[str, float]:
     return {"expectation": float(beliefs.expectation[index]), "sd": float(beliefs.sd[index])}
 
 
-def _beside_observation(output: MatchedOutput, entry: dict[str, float]) -> dict[str, Any]:
+def beside_observation(output: MatchedOutput, entry: dict[str, float]) -> dict[str, Any]:
     observed = output.observation
     measurement_sd = np.hypot(absolute(output.measurement_sd, observed), output.half_width / np.sqrt(3))
     spread = np.hypot(entry["sd"], measurement_sd)
@@ -77,7 +79,7 @@ def _none(names: list[str], status: str) -> dict[str, Any]:
     return {name: {"expectation": None, "sd": None, "status": status} for name in names}
 
 
-def make_forecast(waves: Waves) -> Forecasts:
+def _from_emulators(waves: Waves) -> Forecasts:
     setup = waves.setup
     future = [name for name, output in setup.outputs.items() if output.forecast]
     if not (future and waves.sample.volume):
@@ -106,7 +108,9 @@ def make_forecast(waves: Waves) -> Forecasts:
     for name in made:
         index = list(targets).index(name)
         entry = _entry(joint, index)
-        found[name] = entry | _beside_observation(setup.outputs[name], entry)
+        if sliver := waves.summaries[-1].get("sliver"):
+            entry["sd"] *= sliver["widening"]
+        found[name] = entry | beside_observation(setup.outputs[name], entry)
         found[name] |= {
             "status": accounts[name]["status"],
             "without_correlation": _entry(separate, index),
@@ -115,3 +119,17 @@ def make_forecast(waves: Waves) -> Forecasts:
             "emulator": accounts[name],
         }
     return Forecasts(found, decision, failures, failing.mean())
+
+
+def make_forecast(waves: Waves) -> Forecasts:
+    """With the discrepancy as the user judged it or, where a record of flow can tell, as that shows it."""
+    judged = _from_emulators(waves)
+    if (record := waves.setup.simulator.flow_record) is None:
+        return judged
+    outputs = dict(judged.outputs)
+    for name, entry in record.forecasts(waves.engine, waves.candidates(CANDIDATES)).items():
+        before = outputs[name]
+        entry["hindcast"]["as_judged"] = before["sd"] and {key: before[key] for key in ("expectation", "sd")}
+        kept = before if before["sd"] else {}
+        outputs[name] = kept | entry | beside_observation(waves.setup.outputs[name], entry) | {"status": "used"}
+    return replace(judged, outputs=outputs)

@@ -3,21 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from hpcmfp.batch.store.store import Variable
 from hpcmfp.config import MOST_OUTPUTS, validate
 from hpcmfp.errors import InputError
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.studies.catchment.config import CatchmentConfig
-from hpcmfp.studies.catchment.hydrograph import hydrograph_variables, sample_size
 from hpcmfp.studies.catchment.outputs import OutputSection
 from hpcmfp.studies.catchment.simulator import Catchment
 from hpcmfp.studies.history.config import HistorySections, MatchedOutput, absolute
+from hpcmfp.studies.history.flow_record import FlowRecord
 from hpcmfp.studies.history.simulator import Simulator
 
 _USUAL_RUNS, _TASK_SECONDS = 1000, 1.0
@@ -41,6 +39,7 @@ class FuseOutput(MatchedOutput, OutputSection):
 
 class FuseConfig(HistorySections, CatchmentConfig):
     outputs: Annotated[dict[str, FuseOutput], Field(min_length=1, max_length=MOST_OUTPUTS)]  # type: ignore[assignment]
+    hindcast: bool = True
 
 
 @dataclass
@@ -56,30 +55,15 @@ class _Runner:
         x = np.column_stack([arguments[name] for name in self.catchment.inputs])
         return self.catchment.summaries(x, arguments.get("perturbation"), arguments.get("magnitude", 1.0))
 
-    def illustrate(self, x: np.ndarray, until: int | None) -> dict[str, Variable]:
-        """Runs are called good or poor by the flow before anything that is forecast."""
-        shown = np.random.default_rng(0).permutation(x[:, : len(self.catchment.inputs)])[: sample_size(self.catchment)]
-        past = np.arange(len(self.catchment.forcing.time))[self.catchment.warm_up : until]
-        return hydrograph_variables(self.catchment, self.catchment.discharge(shown), past, learn=False)
 
-
-def fuse_simulator(raw: dict[str, Any]) -> tuple[HistorySections, Simulator, dict[str, MatchedOutput], dict[str, Any]]:
-    """With the config, the outputs and their observations, and the config for the record."""
-    config = validate(FuseConfig, raw)
-    ungauged = [name for name, output in config.outputs.items() if output.forecast or output.observed is not None]
-    catchment = Catchment(config, ungauged)
-    if len(config.fuse.structure) > 1 or not catchment.inputs:
-        raise InputError("A history match needs one fuse.structure, and at least one parameter with a range.")
-    written: dict[str, Any] = {name: window.output for name, window in catchment.windows.items()}
-    outputs: dict[str, MatchedOutput] = {
-        name: output.model_copy(update={} if output.observed is not None else {"observed": float(observed)})
-        for (name, output), observed in zip(written.items(), catchment.observed, strict=True)
-    }
-    for wave in config.match, *(config.waves or ()):
-        if wave.outputs:
-            wave.outputs = [name for group in wave.outputs for name in catchment.repeats.get(group, [group])]
-    starts = [int(catchment.windows[name].steps[0]) for name, output in outputs.items() if output.forecast]
-    simulator = Simulator(
+def _simulator(config: FuseConfig, catchment: Catchment, outputs: dict[str, MatchedOutput], several: bool) -> Simulator:
+    if not catchment.inputs:
+        raise InputError(
+            f"A history match needs a parameter with a range, and structure {catchment.structure} has none."
+        )
+    # Observations of the user's own may be of another river than the record is, as in a twin experiment.
+    gauged = any(output.observed is None and not output.forecast for output in config.outputs.values())
+    return Simulator(
         catchment.inputs,
         catchment.box.bounds,
         catchment.outputs,
@@ -88,8 +72,25 @@ def fuse_simulator(raw: dict[str, Any]) -> tuple[HistorySections, Simulator, dic
         run=_Runner(catchment),
         fast=_Runner(catchment.daily()) if catchment.forcing.step_days < 1 else None,
         perturbations=config.perturbations.count if config.perturbations else 0,
-        illustrate=partial(_Runner(catchment).illustrate, until=min(starts, default=None)),
+        flow_record=FlowRecord(catchment, outputs, gauged, config.hindcast),
+        structure=catchment.structure if several else None,
         log=catchment.box.log,
     )
-    record = config.model_dump(mode="json", exclude_none=True)
-    return config, simulator, outputs, record
+
+
+def fuse_simulators(raw: dict[str, Any]) -> tuple[FuseConfig, list[Simulator], dict[str, MatchedOutput]]:
+    """One for each structure, with the config, and the outputs with their observations."""
+    config = validate(FuseConfig, raw)
+    ungauged = [name for name, output in config.outputs.items() if output.forecast or output.observed is not None]
+    catchment = Catchment(config, ungauged)
+    written: dict[str, Any] = {name: window.output for name, window in catchment.windows.items()}
+    outputs: dict[str, MatchedOutput] = {
+        name: output.model_copy(update={} if output.observed is not None else {"observed": float(observed)})
+        for (name, output), observed in zip(written.items(), catchment.observed, strict=True)
+    }
+    for wave in config.match, *(config.waves or ()):
+        if wave.outputs:
+            wave.outputs = [name for group in wave.outputs for name in catchment.repeats.get(group, [group])]
+    numbers = catchment.structures
+    simulators = [_simulator(config, catchment.of_structure(each), outputs, len(numbers) > 1) for each in numbers]
+    return config, simulators, outputs

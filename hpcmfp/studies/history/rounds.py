@@ -1,7 +1,7 @@
 """A wave's runs of the simulator, as rounds for the engine."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from hpcmfp.studies.history.setup import Setup
 from hpcmfp.studies.history.simulator import Runner, without_diverged
 
 KINDS = "runs", "fast_runs", "experiments"
+CONTROLS = "controls"  # unperturbed runs at the experiments' inputs
 
 _REASON_BYTES = 320
 _SEEDS = 2**31 - 1  # any language's generator takes 1 to this
@@ -74,22 +75,23 @@ class _RunRows:
 
 
 def _seeds(setup: Setup, number: int, kind: str, points: int, repeats: int) -> np.ndarray | None:
-    """An experiment's perturbations share one seed, so that its sd does not count the simulator's own noise again."""
+    """An experiment's runs and its control share one seed, so that the simulator's own noise is not counted again."""
     if not (setup.simulator.stochastic or setup.waves[number - 1].replicates != 1):
         return None
-    rng = np.random.default_rng([setup.seed, number, 5, KINDS.index(kind)])
+    rng = np.random.default_rng([setup.seed, number, 5, KINDS.index("experiments" if kind == CONTROLS else kind)])
     sharing = repeats if kind == "experiments" else 1
     return np.repeat(1 + rng.choice(_SEEDS, points * repeats // sharing, replace=False), sharing)
 
 
 def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) -> Round:
-    """`kind` is one of KINDS. Each row holds its own inputs."""
+    """`kind` is one of KINDS, or CONTROLS. Each row holds its own inputs."""
     simulator = setup.simulator
     runner = simulator.fast if kind == "fast_runs" else simulator.run
     assert runner
     count = len(simulator.outputs)
     perturbed = kind == "experiments"
-    repeats = simulator.perturbations if perturbed else setup.waves[number - 1].replicates or 1
+    replicates = 1 if kind == CONTROLS else setup.waves[number - 1].replicates or 1
+    repeats = simulator.perturbations if perturbed else replicates
     # A dimension has one length throughout a store, and only some rounds have the magnitude.
     inputs = "input" if points.shape[1] == len(setup.inputs) else "simulator_input"
     outputs = {
@@ -103,6 +105,12 @@ def simulator_round(setup: Setup, number: int, kind: str, points: np.ndarray) ->
     compute = _RunRows(runner, setup.inputs[: points.shape[1]], points, count, repeats, perturbed, seeds)
     size, grain = (simulator.chunk_size, None) if simulator.chunk_size else (runner.chunk_rows(rows), runner.grain)
     return Round(setup.group(number, kind), rows, size, outputs, compute, grain)
+
+
+def wave_rounds(setup: Setup, number: int, designs: Mapping[str, np.ndarray]) -> dict[str, Round]:
+    if "experiments" in designs:
+        designs = {**designs, CONTROLS: designs["experiments"][:, : len(setup.simulator.inputs)]}
+    return {kind: simulator_round(setup, number, kind, points) for kind, points in designs.items()}
 
 
 def read_runs(store: Store, group: str, inputs: list[str]) -> Runs:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -95,22 +96,58 @@ def unpack_cut(kept: Kept) -> Cut:
     return Cut(unpack(kept), settings["cutoff"], settings["nth"], arrays.get("correlation"), failures)
 
 
-def finished_waves(store: Store, prefix: str = "") -> Iterator[Kept]:
-    for number in count(1):
-        if (kept := store.kept(f"{prefix}wave{number}/cut")) is None:
-            return
-        yield kept
+def prefix_of(structure: int | None) -> str:
+    """Of a match's groups. A store has one match, or one for each of several structures."""
+    return "" if structure is None else f"structure{structure}/"
 
 
-def stored_box(identity: dict[str, Any]) -> Box:
-    return Box(np.array(identity["bounds"]), np.isin(identity["inputs"], identity.get("log", [])))
+def region_group(structure: int | None) -> str:
+    return "" if structure is None else f"{prefix_of(structure)}left"
 
 
-def load_region(store: Path | str) -> Region:
-    """The region that a finished history match's waves leave, with their cuts, targets and emulators."""
+@dataclass(frozen=True)
+class StoredMatch:
+    store: Store
+    structure: int | None = None
+
+    @property
+    def prefix(self) -> str:
+        return prefix_of(self.structure)
+
+    @property
+    def _space(self) -> dict[str, Any]:
+        identity = self.store.attributes["identity"]
+        return identity if self.structure is None else identity["structures"][str(self.structure)]
+
+    @property
+    def inputs(self) -> list[str]:
+        return self._space["inputs"]
+
+    @property
+    def box(self) -> Box:
+        space = self._space
+        return Box(np.array(space["bounds"]), np.isin(space["inputs"], space.get("log", [])))
+
+    def finished_waves(self) -> Iterator[Kept]:
+        for number in count(1):
+            if (kept := self.store.kept(f"{self.prefix}wave{number}/cut")) is None:
+                return
+            yield kept
+
+
+def load_region(store: Path | str, structure: int | None = None) -> Region:
+    """The region that a finished history match's waves leave, with their cuts, targets and emulators.
+
+    A match of several structures has a region for each, and `structure` says which.
+    """
     found = Store(store)
     if (identity := found.attributes["identity"])["study"] != "history_match":
         raise InputError(f"{store} holds no history match, so it has no region. Use `hpcmfp.load`.")
     found.result()  # refuses an unfinished store
-    box = stored_box(identity)
-    return Region(box.bounds, list(map(unpack_cut, finished_waves(found))), box.log)
+    several = [int(number) for number in identity.get("structures", ())]
+    own = identity.get("fuse", {}).get("structure", ())
+    if structure not in (several or own) and (several or structure is not None):
+        advice = f"Give `structure`, as one of {', '.join(map(str, several))}" if several else "Leave `structure` out"
+        raise InputError(f"{store} has no region for structure={structure}. {advice}.")
+    match = StoredMatch(found, structure if several else None)
+    return Region(match.box.bounds, list(map(unpack_cut, match.finished_waves())), match.box.log)

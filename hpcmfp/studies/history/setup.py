@@ -17,6 +17,7 @@ from hpcmfp.studies.history.config import Choices, HistorySections, MatchedOutpu
 from hpcmfp.studies.history.finished import read_finished
 from hpcmfp.studies.history.loading import load_command, load_function
 from hpcmfp.studies.history.loss import Loss, load_loss
+from hpcmfp.studies.history.saved import prefix_of
 from hpcmfp.studies.history.simulator import Simulator
 from hpcmfp.studies.history.space import Space
 
@@ -35,7 +36,10 @@ class Setup:
     magnitude: tuple[float, float] | None  # if a wave varies it, it is one more input, the last
     record: dict[str, Any]  # the config
     loss: Loss | None = None
-    prefix: str = ""  # of its groups in the store
+
+    @property
+    def prefix(self) -> str:
+        return prefix_of(self.simulator.structure)
 
     def group(self, number: int, name: str) -> str:
         return f"{self.prefix}wave{number}/{name}"
@@ -142,29 +146,37 @@ def _decide(wave: Wave, number: int, simulator: Simulator, outputs: dict[str, Ma
     return wave.model_copy(update=decided | {"internal": internal, "nth": wave.nth or usual_nth(observed)})
 
 
-def set_up(raw: dict[str, Any]) -> Setup:
+def set_up_each(raw: dict[str, Any]) -> list[Setup]:
+    """One for each structure of FUSE, or one for any other simulator."""
     config: HistorySections
     loss = None
     if "simulator" not in raw and "forcing" in raw:
-        from hpcmfp.studies.history.fuse import fuse_simulator
+        from hpcmfp.studies.history.fuse import fuse_simulators
 
-        config, simulator, outputs, record = fuse_simulator(raw)
+        config, simulators, outputs = fuse_simulators(raw)
+        record = config.model_dump(mode="json", exclude_none=True)
     else:
         config = own = validate(OwnSimulatorConfig, raw)
-        simulator, outputs = _own_simulator(own), own.outputs
+        simulators, outputs = [_own_simulator(own)], own.outputs
         section = own.simulator.model_dump(exclude_unset=True)
         names = {key: getattr(value, "__name__", "a callable") for key, value in section.items() if callable(value)}
         record = own.model_dump(exclude_none=True) | {"simulator": section | names}
         if loss := load_loss(own):  # so that a changed loss is worked out again
             record["loss_sha256"] = loss.digest
     usual = config.match.model_dump(exclude={"sample"})
-    given = config.waves or [Wave()] * (_USUAL_WAVES if simulator.run else 1)
-    merged = (Wave(**usual | wave.model_dump(exclude_unset=True)) for wave in given)
-    waves = [_decide(wave, number, simulator, outputs) for number, wave in enumerate(merged, 1)]
+    given = config.waves or [Wave()] * (_USUAL_WAVES if simulators[0].run else 1)
+    merged = [Wave(**usual | wave.model_dump(exclude_unset=True)) for wave in given]
+    for simulator in simulators:  # they all get the same waves, but each must allow them
+        waves = [_decide(wave, number, simulator, outputs) for number, wave in enumerate(merged, 1)]
     record |= {
         "match": {"sample": config.match.sample},
         "waves": [wave.model_dump(exclude_none=True) for wave in waves],
     }
-    return Setup(
-        simulator, outputs, waves, config.seed, config.match.sample, _magnitude(config), strict_json(record), loss
-    )
+    shared = outputs, waves, config.seed, config.match.sample, _magnitude(config), strict_json(record), loss
+    return [Setup(simulator, *shared) for simulator in simulators]
+
+
+def set_up(raw: dict[str, Any]) -> Setup:
+    """Of a config with one simulator."""
+    [setup] = set_up_each(raw)
+    return setup

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from hpcmfp.batch.store.store import Variable
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.runs import LARGEST_OUTPUT
+
+if TYPE_CHECKING:
+    from hpcmfp.studies.history.flow_record import FlowRecord
 
 
 class Runner(Protocol):
@@ -44,7 +46,8 @@ class Simulator:
     holds_gil: bool = False
     finished: tuple[np.ndarray, np.ndarray] | None = None  # the x and y of a table
     chunk_size: int | None = None
-    illustrate: Callable[[np.ndarray], dict[str, Variable]] | None = None  # arrays for the report, from some inputs
+    flow_record: "FlowRecord | None" = None  # of a catchment
+    structure: int | None = None  # of FUSE, if it is one of several in the match
     log: Any = False  # the inputs that are log-uniform: a mark for each
     stochastic: bool = False  # every run needs a seed
     decisions: dict[str, list[float] | None] = field(default_factory=dict)  # the last inputs, and any listed choices

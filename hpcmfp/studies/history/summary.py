@@ -9,7 +9,7 @@ from hpcmfp.bayes_linear.diagnostics import Diagnostics
 from hpcmfp.bayes_linear.emulator import Emulator
 from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.bayes_linear.implausibility import Cut, Target
-from hpcmfp.bayes_linear.region import Sample
+from hpcmfp.bayes_linear.region import Region, Sample
 from hpcmfp.config import strict_json
 from hpcmfp.studies.history.rounds import Runs
 from hpcmfp.studies.history.setup import Setup
@@ -17,7 +17,10 @@ from hpcmfp.studies.history.space import Space
 
 TOO_FEW = "too few runs"
 
+SMALL_VOLUME = 1e-3
+
 _PROBES = 20_000
+_EDGE, _STRAINED = 0.8, 0.5  # shares of the cutoff
 
 
 def _checks(seen: Diagnostics, widening: float) -> dict[str, Any]:
@@ -47,6 +50,7 @@ def of_target(names: list[str], target: Target, points: np.ndarray, cutoff: floa
         "status": status(target),
         "observed": target.observed,
         "half_width": target.half_width,
+        "internal_mean": target.internal_mean,
         "simulated_range": [float(emulator.y.min()), float(emulator.y.max())],
         "runs": len(emulator.y),
         "linked": emulator.prior.fast is not None,
@@ -80,6 +84,24 @@ def _nearest_miss(space: Space, cut: Cut, point: np.ndarray) -> dict[str, Any]:
         "observed": cut.used[worst].observed,
         "expectation": float(cut.used[worst].emulator.predict(cut.used[worst].inputs(point))[0][0]),
         "inputs": dict(zip(space.names, point[0].tolist(), strict=True)),
+    }
+
+
+def sliver(region: Region, points: np.ndarray) -> dict[str, Any] | None:
+    """A region that only just survives: a cutoff a fifth lower would leave none of its points.
+
+    A simulator that fits has inputs well inside the cutoff, however small a share of the box they are.
+    """
+    nearness = np.max([cut.implausibility(points) / cut.cutoff for cut in region.cuts], axis=0)
+    cut = next((cut for cut in reversed(region.cuts) if cut.used), None)
+    if cut is None or nearness.min() < _EDGE:
+        return None
+    scores = np.sqrt(np.mean(cut.by_output(points) ** 2, axis=0))
+    names = np.array(list(cut.used))[np.argsort(-scores)]
+    return {
+        "implausibility": float(nearness.min() * cut.cutoff),
+        "outputs": names[: max((scores > _STRAINED * cut.cutoff).sum(), 1)].tolist(),
+        "widening": max(float(np.sqrt(np.mean(scores**2))), 1.0),
     }
 
 
@@ -141,6 +163,7 @@ def of_wave(
         "nth": None if wave.multivariate else cut.nth,
         "outputs": outputs,
         "empty": None,
+        "sliver": None,
         "failing": None,
     }
     return strict_json(account)

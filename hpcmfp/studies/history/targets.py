@@ -27,18 +27,25 @@ _BATCH_BYTES = 2**27  # each emulator comes back with a copy of the runs' inputs
 
 class Experiments(NamedTuple):
     x: np.ndarray  # (point, input), with the magnitude if that was varied
-    sd: np.ndarray  # (point, output)
+    mean: np.ndarray  # (output,): the typical shift that the perturbations cause
+    sd: np.ndarray  # (point, output), about that shift
     correlation: np.ndarray  # (output, output)
     emulated: bool
 
     @classmethod
-    def of(cls, runs: Runs, perturbations: int, emulated: bool) -> "Experiments":
-        """The correlation is the mean over the points. One output's failures do not bear on another's sd."""
+    def of(cls, runs: Runs, controls: Runs, perturbations: int, emulated: bool) -> "Experiments":
+        """`controls` are unperturbed runs at the same points. The correlation is the mean over the points.
+
+        One output's failures do not bear on another's sd.
+        """
         y = runs.y.reshape(-1, perturbations, runs.y.shape[1])
         sd = internal_discrepancy(y.transpose(0, 2, 1)[..., None]).sd[..., 0]
         found = internal_discrepancy(np.where(np.isnan(sd)[:, None], 0.0, y)).correlation
         found = found[np.isfinite(found).all(axis=(1, 2))]
-        return cls(runs.x[::perturbations], sd, found.mean(axis=0) if len(found) else np.eye(y.shape[2]), emulated)
+        correlation = found.mean(axis=0) if len(found) else np.eye(y.shape[2])
+        shifts = np.ma.masked_invalid(y).mean(axis=1) - np.ma.masked_invalid(controls.y)
+        mean = np.ma.median(shifts, axis=0).filled(0.0)
+        return cls(runs.x[::perturbations], mean, np.hypot(sd, (shifts - mean).filled(0.0)), correlation, emulated)
 
 
 @dataclass(frozen=True)
@@ -113,14 +120,16 @@ def _make_target(evidence: Evidence, points: np.ndarray, wanted: _Wanted) -> tup
         size = emulator.expectation(points[:, : emulator.x.shape[1]]).mean()
     internal: float | Emulator = absolute(output.internal_sd, size)
     source = None
+    shift = 0.0
     if (experiments := evidence.experiments) and output.internal_sd is None:
         emulated = evidence.emulate_internal(column, output.forecast) if experiments.emulated else None
         internal = _internal_sd(name, experiments.sd[:, column], emulated)
+        shift = float(experiments.mean[column])
         fallback = "maximum, as its emulator failed" if experiments.emulated else "maximum"
         source = "emulated" if isinstance(internal, Emulator) else fallback
     sds = absolute(output.measurement_sd, size), absolute(output.external_sd, size)
     half_width = 0.0 if output.forecast else output.half_width
-    target = Target(emulator, observed, *sds, internal, wave.discrepancy == "sum", half_width)
+    target = Target(emulator, observed, *sds, internal, wave.discrepancy == "sum", half_width, shift)
     target = target.repaired(wave.cutoff, evidence.space.box.bounds[emulator.x.shape[1] :].mean(axis=1).tolist())
     account = summary.of_target(evidence.space.names, target, points, wave.cutoff) | {"internal": source}
     return target, account

@@ -16,7 +16,7 @@ from hpcmfp.bayes_linear.implausibility import Cut
 from hpcmfp.bayes_linear.region import Region, Sample
 from hpcmfp.studies.history import designs, saved, summary
 from hpcmfp.studies.history.config import MOST_RUNS
-from hpcmfp.studies.history.rounds import Runs, joined, read_runs, simulator_round
+from hpcmfp.studies.history.rounds import CONTROLS, Runs, joined, read_runs, wave_rounds
 from hpcmfp.studies.history.sample import FixedSample
 from hpcmfp.studies.history.setup import Setup
 from hpcmfp.studies.history.targets import Evidence, Experiments, discrepancy_correlation, make_targets
@@ -38,6 +38,7 @@ class Waves:
         self.kept = np.ones(setup.sample, bool)
         self.region = Region(setup.bounds, log=setup.box.log)
         self.sample = Sample(self.fixed.points(self.kept, _MOST_POINTS), 1.0)
+        self.sound = self.sample  # the last that was neither empty nor a sliver
         self.summaries: list[dict[str, Any]] = []
         self.evidence: list[Evidence] = []
         self._made: dict[str, list[Runs]] = {"runs": [], "fast_runs": []}
@@ -47,6 +48,12 @@ class Waves:
     @property
     def finished(self) -> bool:
         return len(self.region.cuts) == len(self.setup.waves) or self.sample.volume == 0
+
+    def candidates(self, count: int) -> np.ndarray:
+        """Points of the region, in random order. After a misfit, half are from before it, as the best may be there."""
+        rng = np.random.default_rng([self.setup.seed, 0, 2])
+        samples = [self.sample] if self.sound is self.sample else [self.sample, self.sound]
+        return rng.permutation(np.vstack([rng.permutation(one.points)[: count // len(samples)] for one in samples]))
 
     def designs(self, label: str, wanted: list[designs.Request], failures: Failures | None) -> list[np.ndarray]:
         points = self.sample.points
@@ -82,7 +89,7 @@ class Waves:
         return found
 
     def _run(self, number: int) -> dict[str, Runs]:
-        rounds = {kind: simulator_round(self.setup, number, kind, x) for kind, x in self._design(number).items()}
+        rounds = wave_rounds(self.setup, number, self._design(number))
         self.engine.fill(f"wave {number} runs", list(rounds.values()))
         return {kind: read_runs(self.store, work.group, self.setup.inputs) for kind, work in rounds.items()}
 
@@ -101,7 +108,8 @@ class Waves:
         wave = self.setup.waves[number - 1]
         experiments = self.evidence[-1].experiments if self.evidence else None
         if perturbed := new.get("experiments"):
-            experiments = Experiments.of(perturbed, self.setup.simulator.perturbations, wave.internal == "emulated")
+            count = self.setup.simulator.perturbations
+            experiments = Experiments.of(perturbed, new[CONTROLS], count, wave.internal == "emulated")
         runs, fast_runs = (self._topped_up(kind, new.get(kind), number) for kind in ("runs", "fast_runs"))
         assert runs
         space = replace(self.setup.space, box=self.setup.box.around(self.sample.points))
@@ -146,6 +154,9 @@ class Waves:
             account |= self.engine.map(f"wave {number} findings", explain, [sample._replace(points=sample.points[:1])])[
                 0
             ]
+        if 0 < sample.volume < summary.SMALL_VOLUME:
+            judge = partial(summary.sliver, self.region.after(cut))
+            [account["sliver"]] = self.engine.map(f"wave {number} findings", judge, [sample.points[:SUMMARY_POINTS]])
         variables, attributes = saved.pack_cut(cut)
         variables["kept"] = Variable(("sample",), kept, "whether each point of the fixed sample is left")
         variables["region"] = Variable(("wave_point", "input"), sample.points, "uniform in the region that is left")
@@ -168,5 +179,7 @@ class Waves:
         self.region = self.region.after(saved.unpack_cut(found))
         self.kept = arrays["kept"]
         self.sample = Sample(arrays["region"], attributes["volume"])
+        if self.sample.volume and not attributes["summary"].get("sliver"):
+            self.sound = self.sample
         self.evidence.append(evidence)
         self.summaries.append(attributes["summary"])

@@ -39,12 +39,13 @@ def study(config, *settings):
 def test_calibration_finds_the_truth_without_the_validation_period(config, data):
     wrong = data.assign(flow=data["flow"].where(data.index.year != 2003, 2 * data["flow"]))
     wrong.to_csv("forcing.csv")
-    design = "design={optimise='kge', starts=4, validation={start=2003-01-01, end=2003-12-31}}"
+    design = "design={optimise='kge', starts=8, validation={start=2003-01-01, end=2003-12-31}}"
     result = hpcmfp.run(config, "store", settings=["fuse.structure=[60,17,18]", design], workers=1)
     best, store = result["outputs"]["kge"]["best"], result.to_xarray()
     assert result["structures"] == [60, 17] and best["structure"] == 17 and result["outputs"]["kge"]["max"] > 0.985
     assert best["parameters"]["timedelay"] == pytest.approx(1.5, abs=0.15)
-    assert store["summary"].sel(structure=17, output="kge_validation") == pytest.approx(1 - np.sqrt(0.5), abs=0.02)
+    validated = store["summary"].sel(structure=17, output="kge_validation").values
+    assert validated == pytest.approx([1 - np.sqrt(0.5)], abs=0.02)  # half the mean, and half the sd
     assert store["parameter_sets"].sel(parameter="loglamb").isnull().values.ravel().tolist() == [False, True]
     again = fuse.simulate(17, best["parameters"], **data.drop(columns="flow"), step_days=1)["discharge"][0]
     np.testing.assert_allclose(store["good_flow"], again)

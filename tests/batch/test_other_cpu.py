@@ -23,8 +23,11 @@ for folder in map(Path, sys.argv[1:]):
 def test_a_store_is_of_the_same_study_on_an_older_cpu():
     """NumPy, BLAS and the C library are each made to use other instructions, which changes their last bits."""
     names = "reactions", "ensemble", "history"
-    for name in names:
-        runner.open_store(runner.make_study(load(write_example(name, Path(name)))), Path(name, "store"))
+    configs = {name: write_example(name, Path(name)) for name in names}
+    # So many log-uniform draws are sure to differ somewhere.
+    configs["ensemble"].write_text(configs["ensemble"].read_text().replace("sets = 16", "sets = 2000"))
+    for name, config in configs.items():
+        runner.open_store(runner.make_study(load(config)), Path(name, "store"))
     older = {
         "NPY_DISABLE_CPU_FEATURES": " ".join(__cpu_dispatch__),
         "OPENBLAS_CORETYPE": "Nehalem",

@@ -19,7 +19,8 @@ from hpcmfp.numerics.lanes import LANES
 TOLERANCE, LEAST_TOLERANCE = 1e-3, 1e-10
 INITIAL_FILL = 0.25
 
-_ATTEMPTS = 2000  # in one step, at the default tolerance
+# In one step, at the default tolerance. A full upper layer with a tiny axv_bexp can need tens of thousands.
+_ATTEMPTS = 200_000
 _STEADY = "rferr_add", "rferr_mlt", "loglamb", "tishape"  # these never vary in time
 _STAND_INS = np.array([np.mean(parameter.usual) for parameter in PARAMETERS.values()])
 

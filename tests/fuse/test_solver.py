@@ -139,6 +139,12 @@ def test_failed_runs_are_marked_and_move_no_other():
     assert np.isnan(run["baseflow"][2]).all()
 
 
+def test_a_full_layer_that_sheds_rain_abruptly_does_not_fail():
+    x = draw(17, 64) | {"maxwatr_1": 40.0, "percrte": 0.02, "axv_bexp": np.geomspace(0.001, 0.03, 64)}
+    noise = fuse.Perturbations(parameters=fuse.Noise(0.05, 30.0))
+    assert not fuse.simulate(17, x, **DAILY, perturbations=noise, draw=range(64))["failed"].any()
+
+
 def test_the_solver_gives_up_on_a_hopeless_member_alone():
     x = {name: np.repeat(values, 2) for name, values in draw(18, 1).items()}
     run = fuse.simulate(18, x | {"rferr_mlt": [1e300, 1]}, **DAILY)

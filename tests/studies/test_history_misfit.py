@@ -6,10 +6,13 @@ import numpy as np
 import pandas
 import pytest
 import xarray
+from matplotlib.figure import Figure
 
 import hpcmfp
 from hpcmfp import InputError, fuse
+from hpcmfp.batch.store.store import Store
 from hpcmfp.config import load
+from hpcmfp.report.history import forecasts
 from hpcmfp.studies.catchment.like_windows import ErrorScale, like_windows
 from hpcmfp.studies.history.setup import set_up
 from tests.support import succeed
@@ -67,8 +70,11 @@ def test_structures_survive_or_not_and_each_learns_what_is_pumped_away(config):
     inside = (year["flow_bands"][0] <= year["observed_flow"]) & (year["observed_flow"] <= year["flow_bands"][-1])
     assert inside.mean() > 0.8 and not year["learnt_from"].any()
     assert "region" in xarray.open_datatree("store", engine="zarr")["structure17/left"]
-    text = succeed("report", "store", "--no-html", "--figures", "figures", "--format", "svg")
-    assert "contradicts external_sd" in text and "ruled out" in text and Path("figures/forecast.svg").exists()
+    text = succeed("report", "store", "--no-html")
+    assert "contradicts external_sd" in text and "ruled out" in text
+    windows = Store("store").attributes["identity"]["outputs"]
+    forecasts.section(result, windows).parts[0].draw(figure := Figure())
+    assert figure.axes[0].get_ylabel() == "total (mm)" and len(figure.axes[0].lines[0].get_ydata()) == 4
 
 
 def test_like_windows_tile_the_past_and_touch_no_forecast(config):
@@ -111,7 +117,7 @@ def own_match(again):
         "simulator": {"function": "model.py:model", "vectorised": True, "perturbations": 20},
         "inputs": {"a": [0, 2], "b": [0, 2]},
         "outputs": outputs | {"later": {"forecast": True}},
-        "waves": [{"experiments": 4}],
+        "waves": [{"experiments": 4, "runs": 16}],
     }
     return hpcmfp.run(config, "store", workers=1)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hpcmfp
-from tests.support import ROOT, as_json, succeed
+from tests.support import ROOT, as_json, refusal, succeed
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +33,16 @@ def test_stored_emulators_predict_as_they_did():
     assert region.contains(points).tolist() == before["contains"]
     np.testing.assert_allclose(expectation, before["expectation"], rtol=1e-8)
     np.testing.assert_allclose(variance, before["variance"], rtol=1e-4, atol=1e-9)
+
+
+def test_old_annealed_results_carry_a_warning_and_are_not_built_on():
+    assert "Run the study again" in succeed("report", "annealed.zarr")
+    assert "Run the study again" not in succeed("report", "plain.zarr")
+    assert "version" in refusal("run", "evidence.toml", "--out", "annealed.zarr")
+
+
+def test_an_old_plain_store_takes_more_members():
+    for store in "plain.zarr", "fresh.zarr":
+        succeed("run", "evidence.toml", "--out", store, "--set", "estimator.members=32")
+    old, fresh = (hpcmfp.load(store).to_xarray()["log_evidence"] for store in ("plain.zarr", "fresh.zarr"))
+    np.testing.assert_allclose(old, fresh, rtol=1e-9)

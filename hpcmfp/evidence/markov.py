@@ -49,9 +49,10 @@ class MarkovScorer:
         self.model, self.seed = model, seed
         pairs = np.stack([states[:-1], states[1:]], axis=1)
         # A transition that recurs is evaluated once.
-        self._pairs, self._first_gaps, self._pair_of_gap, self._counts = np.unique(
+        self._pairs, self._first_gaps, pair_of_gap, self._counts = np.unique(
             pairs, axis=0, return_index=True, return_inverse=True, return_counts=True
         )
+        self.pair_of_gap = pair_of_gap.ravel()
 
     @property
     def transitions(self) -> int:
@@ -64,7 +65,7 @@ class MarkovScorer:
         before, after = self._pairs[pair]
         return f"The transition from state {self._first_gaps[pair]} ({before}) to the next ({after})"
 
-    def _log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
+    def log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
         before, after = self._pairs[pair].copy()  # copies, in case the model changes its arguments
         parameters = {name: values.copy() for name, values in parameters.items()}
         try:
@@ -83,13 +84,20 @@ class MarkovScorer:
 
     def log_likelihood(self, quantiles: np.ndarray) -> np.ndarray:
         """Eq. 7, for each row of quantiles."""
-        parameters, total = self.model.parameters(quantiles), np.zeros(len(quantiles))
-        for pair, count in enumerate(self._counts):
-            total += count * self._log_transition(pair, parameters, len(quantiles))
-        return total
+        return self.sums(quantiles, self._counts[None])[0]
+
+    def sums(self, quantiles: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """ln P of several sets of transitions, as (set, member). `counts` says how often each set holds each."""
+        parameters, totals = self.model.parameters(quantiles), np.zeros((len(counts), len(quantiles)))
+        for pair in np.flatnonzero(counts.any(axis=0)).tolist():
+            terms = self.log_transition(pair, parameters, len(quantiles))
+            for total, count in zip(totals, counts[:, pair], strict=True):
+                if count:
+                    total += count * terms
+        return totals
 
     def by_gap(self, quantiles: np.ndarray) -> np.ndarray:
         """Its terms, as (member, gap)."""
         parameters = self.model.parameters(quantiles)
-        terms = [self._log_transition(pair, parameters, len(quantiles)) for pair in range(self.transitions)]
-        return np.transpose(terms)[:, self._pair_of_gap.ravel()]
+        terms = [self.log_transition(pair, parameters, len(quantiles)) for pair in range(self.transitions)]
+        return np.transpose(terms)[:, self.pair_of_gap]

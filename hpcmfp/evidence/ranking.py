@@ -49,20 +49,20 @@ def _margin(estimate: Estimate) -> float:
     return estimate.uncertainty * (1 if estimate.converged else UNCONVERGED_MARGIN)
 
 
-def _beats(winner: Estimate, loser: Estimate) -> bool:
+def beats(winner: Estimate, loser: Estimate) -> bool:
     rounding = 1e-12 * (1 + abs(winner.log_evidence))
     ceiling = loser.log_evidence + _margin(loser) if loser.upper_bound is None else loser.upper_bound
     return winner.log_evidence - _margin(winner) > ceiling + rounding
 
 
-def rank(estimates: Sequence[Estimate]) -> tuple[int | None, list[dict[str, Any]]]:
+def rank(estimates: Sequence[Estimate], data_are_sound: bool = True) -> tuple[int | None, list[dict[str, Any]]]:
     """The index of the best model, if the estimates can tell; and each model's standing against the leader."""
     leader = max(range(len(estimates)), key=lambda index: estimates[index].log_evidence)
     top = estimates[leader]
     possible = top.log_evidence > -math.inf
     others = [estimate for index, estimate in enumerate(estimates) if index != leader]
-    decided = possible and (all(_beats(top, other) for other in others) if others else top.converged)
-    trusted = possible and (decided or all(estimate.converged for estimate in estimates))
+    decided = possible and data_are_sound and (all(beats(top, other) for other in others) if others else top.converged)
+    trusted = possible and data_are_sound and (decided or all(estimate.converged for estimate in estimates))
     # A model that is only bounded is given the benefit of the doubt.
     values = [
         found.log_evidence if found.upper_bound is None or not decided else found.upper_bound for found in estimates

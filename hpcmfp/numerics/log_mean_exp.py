@@ -46,3 +46,9 @@ class LogMeanExp:
     def effective_sample_size(self) -> np.ndarray:
         """(sum w)^2 / sum w^2; zero where every weight is zero."""
         return self.total**2 / np.maximum(self.total_of_squares, 1.0)
+
+
+def log_mean_exp(log_weights: np.ndarray) -> float:
+    """Of one row of weights."""
+    peak = log_weights.max()
+    return float(peak + np.log(np.exp(log_weights - peak).mean())) if peak > -np.inf else -np.inf

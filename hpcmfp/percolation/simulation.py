@@ -191,10 +191,11 @@ def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility
 def _run_gap(
     cell: _Cell, steps: int, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
 ) -> int:
-    """Fills `events`, and returns the number of steps taken."""
+    """Fills `events`. Returns how many of them the steps made; the rest are lost at the gap's close."""
     cell.counts[_EVENTS] = taken = 0
     while taken < steps and _step(cell, c, rule_probability, stray, mobility, reinvasion):
         taken += 1
+    made = cell.counts[_EVENTS]
     while stray and _random(cell) < stray:
         site, old = -1, 0
         for other in range(len(cell.phases)):
@@ -209,7 +210,7 @@ def _run_gap(
         if event < 0:
             cell.counts[_WATER_LEFT] += 1
             _forget(cell)
-    return taken
+    return made
 
 
 class Simulator:
@@ -238,6 +239,12 @@ class Simulator:
 
         A gap ends early if no step is possible, and the movie ends if none is possible at a gap's start.
         """
+        return self.run_with_ordering(steps, seed, initial)[0]
+
+    def run_with_ordering(
+        self, steps: list[int], seed: int = 0, initial: np.ndarray | None = None
+    ) -> tuple[Movie, np.ndarray]:
+        """The same, with a row for each step: the flat index of the block that it invades, and of that lost, or -1."""
         lattice, model, cell = self.lattice, self.model, self._cell
         first = lattice.sources if initial is None else np.union1d(np.flatnonzero(initial), lattice.sources)
         cell.phases[:], cell.tree[:], cell.surveyed[:], cell.counts[:] = lattice.phases(first), 0, 0, 0
@@ -245,9 +252,17 @@ class Simulator:
         cell.key[0] = stream_key(seed, Stream.SIMULATED_STEPS)
         settings = model.c, model.rule_probability, model.stray_rate, model.mobility, model.reinvasion
         gaps = [np.empty(0, np.int64)]
+        in_order = [np.empty(0, np.int64)]
         for count in steps:
-            if _run_gap(cell, count, *settings) == 0 and count and not cell.counts[_EVENTS]:
+            made = _run_gap(cell, count, *settings)
+            if count and not cell.counts[_EVENTS]:
                 break
+            in_order.append(cell.events[:made].copy())
             gaps.append(np.array(sorted(cell.events[: cell.counts[_EVENTS]].tolist(), key=abs), np.int64))
         events = np.concatenate(gaps)
-        return Movie(lattice.shape, first, np.cumsum(list(map(len, gaps))), lattice.blocks(np.abs(events)), events > 0)
+        movie = Movie(lattice.shape, first, np.cumsum(list(map(len, gaps))), lattice.blocks(np.abs(events)), events > 0)
+        made_events = np.concatenate(in_order)
+        invades = made_events > 0
+        ordering = np.full((invades.sum(), 2), -1)
+        ordering[np.cumsum(invades) - 1, 1 - invades] = lattice.blocks(np.abs(made_events))
+        return movie, ordering

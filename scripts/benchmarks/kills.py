@@ -18,21 +18,19 @@ import xarray
 
 import hpcmfp
 
-# Annealed, so that a kill can also meet a checkpoint, a new round or the reduction. Its workers are processes.
+# Annealed, so that a kill can also meet a new round or the reduction. Its workers are processes.
 _STUDY = """
 study = "markov"
 seed = 1
 data.states = [0, 1, 1, 0, 1, 1, 1, 0]
 models.coin = "models.py:coin"
-estimator = { tolerance = 0.001, budget = 2e5, chains = 8 }
+estimator = { tolerance = 0.001, budget = 2e6, chains = 8 }
 """
 _MODEL = """
 from types import SimpleNamespace
 from hpcmfp import MarkovModel
-from hpcmfp.batch.store import checkpoint
 
 def flip(before, after, pi):
-    checkpoint.INTERVAL_SECONDS = 0.05
     return pi if after != before else 1 - pi
 
 coin = MarkovModel(flip, prior={"pi": SimpleNamespace(ppf=lambda quantile: quantile)})

@@ -35,5 +35,5 @@ def hpcmfp(*arguments: object) -> Usage:
     return python("-m", "hpcmfp", *arguments)
 
 
-def result_of(store: Path) -> dict[str, Any]:
-    return json.loads(subprocess.check_output([sys.executable, "-m", "hpcmfp", "report", str(store), "--json"]))
+def json_of(command: str, path: Path) -> dict[str, Any]:
+    return json.loads(subprocess.check_output([sys.executable, "-m", "hpcmfp", command, str(path), "--json"]))

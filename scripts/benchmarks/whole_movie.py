@@ -20,11 +20,16 @@ from scripts.benchmarks.whole_movie import *
 make_plan(read_movie(pathlib.Path(sys.argv[1])), CELL, models(**MESSY)[0].rules)
 """
 
-if __name__ == "__main__":
+
+def messy_movie() -> Movie:
     random = np.random.default_rng(0)
     steps = np.minimum(random.poisson(random.lognormal(-0.9, 1.5, 10_000)), 130)
     steps[500::1000] = 130
-    whole, versions = simulated(steps.tolist(), 1, **MESSY), models(**MESSY)
+    return simulated(steps.tolist(), 1, **MESSY)
+
+
+if __name__ == "__main__":
+    whole, versions = messy_movie(), models(**MESSY)
     for movie in Movie.from_frames(islice(whole.frames(), 1001)), whole:
         sizes = np.diff(movie.starts)
         print(

@@ -153,7 +153,7 @@ def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     assert as_json("report", "store") == as_json("report", "undisturbed")
 
 
-@pytest.mark.parametrize("lost", ["gap_log_probability", "entry_pressure_mean", "model0_sweeps96"])
+@pytest.mark.parametrize("lost", ["gap_log_probability", "entry_pressure_mean", "round3/model0", "round3"])
 def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     write_study([2] * 5, "")
     succeed(*RUN)
@@ -161,7 +161,7 @@ def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     shutil.rmtree(Path("store") / lost)
     status = as_json("status", "store")
     assert status["done"] < status["total"] and "not finished" in succeed("report", "store")
-    succeed(*RUN, "--set", "estimator.chains=8")
+    succeed(*RUN, "--set", "estimator.chains=4")
     assert as_json("report", "store") == result
     xarray.testing.assert_equal(xarray.open_zarr("store"), arrays)
 
@@ -194,7 +194,18 @@ def test_a_plan_predicts_the_run_and_writes_nothing():
     assert "another study" in refusal("plan", "study.toml", "--out", "store", "--set", "seed=2")
 
 
-def test_a_plan_bounds_an_annealed_study_by_its_budget():
-    write_study([1] * 40, "", reinvasion=False)
-    small, large = (as_json("plan", "study.toml", "--set", "model.c=15", f"estimator.budget={b}") for b in (1e8, 1e10))
-    assert small["predicted"] and 30 < large["core_hours"] / small["core_hours"] < 300
+def test_a_plan_predicts_an_annealed_study_from_a_pilot():
+    write_study([1] * 60, "tolerance = 0.4", reinvasion=False)
+    loose, plan = (as_json("plan", "study.toml", "--set", "model.c=15", f"estimator.tolerance={t}") for t in (9, 0.4))
+    succeed(*RUN, "--set", "model.c=15")
+    assert 0.1 < plan["core_hours"] * 3600 / as_json("status", "store")["cpu_seconds"] < 5
+    assert loose["core_hours"] < plan["core_hours"] / 2 and 1 < plan["useful_cores"] <= 4
+
+
+def test_a_plan_for_one_huge_gap_tries_no_passes(monkeypatch):
+    movie = np.zeros((2, 41, 40), bool)
+    movie[0, -1] = movie[1] = True
+    np.save("movie.npy", movie)
+    Path("study.toml").write_text('movie = {path = "movie.npy", source = "bottom", time_axis = 0}\nmodel.c = 15')
+    monkeypatch.setattr("hpcmfp.studies.evidence.window_rehearsal._trial", lambda *_: pytest.fail("too dear to try"))
+    assert as_json("plan", "study.toml")["core_hours"] > 0.01

@@ -36,17 +36,16 @@ def test_a_mean_that_one_member_dominates_names_no_best():
     assert (result["best"], result["best_model"]) == (None, None)
     assert {(model["converged"], model["uncertainty"]) for model in result["models"]} == {(False, None)}
     assert "Not converged" in succeed("report", "store")
-    assert "not evidence" in succeed("report", "store")
+    assert "curves of estimates that have not converged" in succeed("report", "store")
 
 
-def test_gap_scores_are_posterior_means():
+def test_the_plain_evidence_by_frame_is_that_of_the_frames_so_far():
     write_study([1] * 3, 'method = "plain"\nmembers = 4000', reinvasion=False)
     result_of("model.c=5")
     store = xarray.open_zarr("store")
-    values = store["log_evidence"].values[:, 0]
-    expected = np.average(values, weights=np.exp(values))
-    assert store["gap_log_probability"].values.sum() == pytest.approx(expected, abs=0.5)
-    assert abs(values.mean() - expected) > 1
+    for frame, found in enumerate(store["cumulative_log_evidence"].values[:, 0], 1):
+        succeed("run", "study.toml", "--out", frame, "--set", "model.c=5", f"movie.frames=[0,{frame}]")
+        assert found == pytest.approx(as_json("report", frame)["models"][0]["log_evidence"], abs=0.5)
 
 
 @pytest.mark.parametrize("field", [KNOWN_FIELD, ()])

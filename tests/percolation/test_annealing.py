@@ -1,12 +1,20 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
 
-from hpcmfp.evidence.annealing import Outcome, first_schedule, run_chains
+from hpcmfp.evidence.brackets import Bracket, acceptance_ratio, first_schedule
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
-from hpcmfp.percolation import Fields, Model, Movie, Scorer, make_plan
-from hpcmfp.percolation.chain import PercolationAnnealer
-from hpcmfp.percolation.chain.course import lay_out
-from tests.support import simulated
+from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
+from hpcmfp.percolation.chain import windows
+from hpcmfp.percolation.chain.base import Base, draw_blocks, entry_pressures, quantiles_of
+from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
+from hpcmfp.percolation.chain.sampler import Sampler, Target
+from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
+from hpcmfp.percolation.chain.timeline import lay_out
+from hpcmfp.percolation.chain.windows import Window
+from tests.support import simulated, true_field
 
 VARIANTS = [
     {"reinvasion": False},
@@ -21,21 +29,28 @@ VARIANTS = [
 ]
 
 
-def annealer_of(model, steps, fields="prior", gaps=None, **options):
+def key(seed=0):
+    return np.random.SeedSequence(seed).generate_state(1, np.uint64)
+
+
+def target_of(model, steps, fields="prior", gaps=None, **options):
+    """And a scorer for the same movie."""
     lattice, field, movie = simulated(model, steps, seed=2, block_mm=5.0, **options)
-    plan = make_plan(Movie.from_frames(movie.to_array()[-(gaps or movie.gaps) - 1 :]), lattice, model.rules)
+    plan = make_plan(Movie.from_frames(movie.to_array()[-(gaps or movie.gaps) - 1 :]), lattice, model.rules, 2**16)
     fields = Fields(None if fields == "prior" else field, 0.1 * (fields == "noisy"))
-    return PercolationAnnealer(plan, lay_out(plan), model, fields)
+    return Target.of(plan, lay_out(plan), model, fields), Scorer(plan, [model], fields)
 
 
-def a_round(annealer, chains, sweeps):
-    keys = np.random.default_rng(sweeps).integers(0, 2**63, (chains, 1)).astype(np.uint64)
-    results = [run_chains(annealer, key, first_schedule(), sweeps) for key in keys]
-    return Outcome(sweeps, **{name: np.concatenate([result[name] for result in results]) for name in results[0]})
+def grown(target, random, base=None):
+    """One unbiased log weight."""
+    base = base or Base.prior(target.blocks)
+    sampler = Sampler(target, target.redrawn(np.zeros(target.state_size), base, 0, target.gaps, random), random, base)
+    log_weight = sampler.grow(np.array([0, 1, target.gaps]), 60).sum() + target.closing_terms.sum()
+    return -np.inf if sampler.faults(0, target.gaps).any() else log_weight
 
 
-def assert_agrees(annealer, brute):
-    annealed = LogMeanExp.of(a_round(annealer, 250, 480).log_weight[:, None])
+def assert_agree(annealed, brute):
+    annealed, brute = (LogMeanExp.of(np.reshape(values, (-1, 1))) for values in (annealed, brute))
     sd = np.sqrt(sum(1 / sums.effective_sample_size[0] - 1 / sums.count for sums in (brute, annealed)))
     assert abs(annealed.value[0] - brute.value[0]) < 4 * sd + 1e-9 < 0.8
 
@@ -44,55 +59,112 @@ def assert_agrees(annealer, brute):
 @pytest.mark.parametrize("settings", VARIANTS, ids=str)
 def test_annealing_agrees_with_brute_force(settings, fields):
     model = Model(**{"c": 5, "alpha": 0.85} | settings)
-    annealer = annealer_of(model, [1] * (2 if model.c == np.inf else 9) + [3, 1, 2], fields, gaps=3)
-    members = range(1 if fields == "fixed" else 600_000)
-    brute = LogMeanExp.of(Scorer(annealer.plan, [model], annealer.fields).log_likelihood(members))
-    if fields != "fixed":
-        annealer = annealer.guided_by(*a_round(annealer, 4, 96).posterior())
-        annealer.posterior_size = 0
-    assert_agrees(annealer, brute)
+    steps = [1] * (2 if model.c == np.inf else 9) + ([6, 1, 5] if fields == "fixed" else [3, 1, 2])
+    target, scorer = target_of(model, steps, fields, gaps=3)
+    random = key()
+    brute = scorer.log_likelihood(range(1 if fields == "fixed" else 600_000))
+    assert_agree([grown(target, random) for _ in range(400 if model.rule_probability == 1 else 120)], brute)
 
 
-@pytest.mark.parametrize("fields", ["prior", "noisy"])
 @pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
-def test_chains_that_start_from_a_guess_are_unbiased(settings, fields):
-    model = Model(c=5, alpha=0.85, **settings)
-    annealer = annealer_of(model, [1] * 9 + [3, 1, 2], fields, gaps=3)
-    guess = annealer.guesses()[-1]
-    guess.posterior_size = 0
-    assert_agrees(guess, LogMeanExp.of(Scorer(annealer.plan, [model], annealer.fields).log_likelihood(range(600_000))))
+def test_a_base_far_from_the_posterior_leaves_the_estimate_unbiased(settings):
+    target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
+    draws = np.random.default_rng(0).beta(2, 4, (target.blocks, 32))
+    base, random = Base.fit(target.blocks, np.arange(target.blocks), draws), key()
+    assert_agree([grown(target, random, base) for _ in range(200)], scorer.log_likelihood(range(600_000)))
+
+
+@pytest.mark.parametrize("settings", [{"reinvasion": False}, {}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
+def test_a_bracket_measures_its_window_given_the_earlier_frames(settings):
+    target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
+    running = LogMeanExp.of(np.cumsum(scorer.by_gap(range(400_000))[0][..., 0], axis=1)).value
+    earlier, window, random = Window(target, 0, 1), Window(target, 1, 3), key()
+    gains = []
+    for _ in range(30):
+        start, end, other = (own.pilot(windows.sketch(target, random), random) for own in (earlier, window, window))
+        gains.append(window.bracket(start["state"], end["state"], other["draws"], first_schedule(), 240, 1, random))
+    bracket = Bracket(240, first_schedule(), np.array([found["gains"] for found in gains]))
+    found = acceptance_ratio(bracket.up, bracket.down) + target.closing_terms[1:].sum()
+    assert found == pytest.approx(running[2] - running[0], abs=0.4)
 
 
 def test_the_posterior_field_agrees_with_weighted_prior_draws():
     model = Model(c=15, reinvasion=False)
-    annealer = annealer_of(model, [1, 2, 1], "prior")
+    target, scorer = target_of(model, [1, 2, 1])
     members = np.arange(400_000)
-    weights = np.exp(Scorer(annealer.plan, [model], annealer.fields).log_likelihood(members)[:, 0])
-    draws = np.hstack(annealer.fields.draw(model.medium, annealer.plan.blocks, members))
+    weights = np.exp(scorer.log_likelihood(members)[:, 0])
+    draws = np.hstack(scorer.fields.draw(model.medium, scorer.plan.blocks, members))
     expected = np.average(draws, axis=1, weights=weights)
     expected_sd = np.sqrt(np.average((draws - expected[:, None]) ** 2, axis=1, weights=weights))
-    guided = annealer.guided_by(*a_round(annealer, 4, 96).posterior())
-    mean, sd = (values[: len(expected)] for values in a_round(guided, 100, 1920).posterior())
+    random = key()
+    chains = [windows.posterior(target, windows.sketch(target, random), random) for _ in range(120)]
+    mean, square = (np.mean([chain[name] for chain in chains], axis=0) for name in ("mean", "square"))
+    prior = stats.pareto(5.57, scale=8.66)
     assert np.ptp(expected) > 1
-    np.testing.assert_allclose(mean, expected, atol=0.2)
-    np.testing.assert_allclose(sd, expected_sd, rtol=0.25)
+    np.testing.assert_allclose(np.nan_to_num(mean, nan=prior.mean()), expected, atol=0.2)
+    np.testing.assert_allclose(np.nan_to_num(np.sqrt(square - mean**2), nan=prior.std()), expected_sd, rtol=0.25)
 
 
 @pytest.mark.parametrize("settings", [{"reinvasion": False}, {}, {"stray_rate": 0.05, "mobility": 0.3}], ids=str)
 @pytest.mark.parametrize("shape", [(40, 30), (12, 8, 7)])
 def test_updates_keep_step_with_a_fresh_evaluation_on_a_long_movie(settings, shape):
-    """The gain of a sweep at the end of one long call, against that of the same state worked out anew."""
-    annealer = annealer_of(Model(**settings), [1, 1, 4, 2, 9] * 25, shape=shape)
-    betas = np.linspace(0, 1, 42)
-    in_one, in_two = (annealer.start(np.array([5], np.uint64), 100)[0] for _ in range(2))
-    annealer.advance(in_two, betas[:-1])
-    assert annealer.advance(in_one, betas)[0, -1] == pytest.approx(annealer.advance(in_two, betas[-2:])[0, 0], abs=1e-8)
+    """After many moves, the sums that a chain has kept up are those of its state, worked out anew."""
+    target, _ = target_of(Model(**settings), [1, 1, 4, 2, 9] * 25, shape=shape)
+    random = key()
+    sampler = Sampler(target, target.from_the_prior(random), random)
+    sampler.grow(np.arange(0, target.gaps + 1, 25), 0.5)
+    fresh = Sampler(target, sampler.state, random)
+    fresh.anneal(0, target.gaps, np.ones(1))
+    kept, anew = (chain.chain.steps[:, : target.steps] for chain in (sampler, fresh))
+    same_option = (kept[WEIGHT_ROW] == anew[WEIGHT_ROW]) & np.isclose(
+        kept[TOTAL], anew[TOTAL], rtol=1e-9
+    )  # a fresh chain draws its options
+    assert same_option.mean() > 0.8 if "mobility" in settings else same_option.all()
+    np.testing.assert_allclose(kept[:CONSTANT, same_option], anew[:CONSTANT, same_option], atol=1e-7)
 
 
-def test_a_saved_chain_goes_on_to_the_same_bits():
-    annealer, key, saved = annealer_of(Model(stray_rate=0.05), [3] * 10), np.array([1], np.uint64), []
-    whole = run_chains(
-        annealer, key, first_schedule(), 960, save=lambda state: saved.append({k: v.copy() for k, v in state.items()})
+def test_a_saved_bracket_goes_on_to_the_same_bits():
+    target, _ = target_of(Model(stray_rate=0.05), [3] * 10)
+    window, saved = Window(target, 4, 10), []
+    found = window.pilot(windows.sketch(target, key()), key(1))
+    settings = found["state"], found["state"], found["draws"], first_schedule(), 96, 9
+    whole = window.bracket(
+        *settings, key(2), save=lambda state, _: saved.append({k: v.copy() for k, v in state.items()})
     )
-    for state in saved[1], saved[-5]:
-        np.testing.assert_equal(run_chains(annealer, key, first_schedule(), 960, state), whole)
+    for state in saved[1], saved[12], saved[-1]:
+        np.testing.assert_equal(window.bracket(*settings, key(2), state), whole)
+
+
+@pytest.mark.parametrize("settings", [{}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
+def test_the_recorded_ordering_is_possible_and_bounds_the_evidence(settings):
+    model, lattice = Model(c=5, alpha=0.85, **settings), Lattice((30, 21), [27, 10], block_mm=5.0)
+    field = true_field(lattice)
+    for steps in [9] * 12, [3, 3]:
+        movie, ordering = Simulator(lattice, model, field).run_with_ordering(steps, 1)
+        plan = make_plan(movie, lattice, model.rules)
+        target = Target.of(plan, lay_out(plan), model, Fields())
+        state = true_state(target, plan, field, ordering)
+        sampler = Sampler(target, state, key())
+        sampler.anneal(0, target.gaps, np.ones(1))
+        assert len(ordering) == sum(steps) and not sampler.faults(0, target.gaps).any()
+    brute = LogMeanExp.of(Scorer(plan, [model], Fields()).log_likelihood(range(400_000))).value[0]
+    assert brute - 0.2 < reverse_log_weights(target, state, 600, 40, key()).mean() < brute + 0.6
+
+
+@pytest.mark.parametrize("fields", ["prior", "noisy"])
+def test_quantiles_become_the_priors_pressures(fields):
+    target, _ = target_of(Model(), [1] * 20, fields)
+    quantiles = special.expit(np.linspace(-15, 15, target.blocks))
+    prior = stats.lognorm(0.1, scale=target.prior.scale) if fields == "noisy" else stats.pareto(5.57, scale=8.66)
+    np.testing.assert_allclose(entry_pressures(target.prior, quantiles), prior.ppf(quantiles), rtol=1e-8)
+    np.testing.assert_allclose(quantiles_of(target.prior, prior.ppf(quantiles)), quantiles, atol=1e-7)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=40))
+def test_a_base_is_a_density_that_covers_the_prior_whatever_it_is_fitted_to(draws):
+    base = Base.fit(2000, np.array([0]), np.array([draws]))
+    densities = np.exp(base.log_densities[1])
+    assert densities @ np.diff(base.edges[1]) == pytest.approx(1) and densities.min() > 0.19
+    quantiles = np.empty(2000)
+    draw_blocks(base._replace(rows=np.ones(2000, np.int32)), np.arange(2000), quantiles, key())
+    np.testing.assert_allclose((quantiles[:, None] < base.edges[1]).mean(axis=0), base.masses[1], atol=0.05)

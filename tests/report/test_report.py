@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from scipy import ndimage
 from scipy.special import logsumexp
 
 import hpcmfp
@@ -87,7 +88,9 @@ def test_the_maps_show_the_movie_and_its_costs():
     np.testing.assert_array_equal(observed[..., 3], frames[-1])
     np.testing.assert_allclose(observed[frames[-1]], colormaps["viridis"](frames[5:].argmax(0) / 20)[frames[-1]])
     assert np.unique(certain[..., 3]).tolist() == [0, 1] and certain[..., 3].sum() == 26
-    np.testing.assert_allclose(drawn("costs").axes[0].images[0].get_array().ravel()[movie.blocks[5:]], -scores)
+    uniform = [-np.log(ndimage.binary_dilation(frame).sum() - frame.sum()) for frame in frames[5:-1]]
+    costs = drawn("costs").axes[0].images[0].get_array().ravel()[movie.blocks[5:]]
+    np.testing.assert_allclose(costs, uniform - scores)
     assert [text.get_text() for text in drawn("ranking").axes[0].texts] == ["impossible"]
 
 

@@ -9,8 +9,8 @@ import pytest
 import xarray
 from scipy import ndimage, special, stats
 
-import hpcmfp
-from tests.support import KNOWN_FIELD, as_json, refusal, succeed, write_study
+from hpcmfp.percolation import Fields, Model, Scorer, make_plan
+from tests.support import KNOWN_FIELD, as_json, hpcmfp, refusal, succeed, write_study
 
 RUN = "run", "study.toml", "--out", "store"
 
@@ -20,15 +20,37 @@ def result_of(store, *options):
     return as_json("report", store)
 
 
+def write_reference_study(path, model):
+    Path("study.toml").write_text(f'seed = 1\n[movie]\npath = "{path}"\nsource = [235, 125]\n[model]\n{model}')
+    return np.load(path)
+
+
 def test_the_default_converges_on_the_reference_movie(shared):
-    path = shared / "reference/sip/annealed-300.npz"
-    Path("study.toml").write_text(
-        f'seed = 1\n[movie]\npath = "{path}"\nsource = [235, 125]\n[model]\nreinvasion = false'
-    )
+    reference = write_reference_study(shared / "reference/sip/annealed-300.npz", "reinvasion = false")
     result = result_of("store")
     assert (result["method"], result["best"], result["converged"]) == ("annealed", 15, True)
-    found = [model["log_evidence"] for model in result["models"]]
-    np.testing.assert_allclose(found, np.load(path)["log_evidence"], rtol=0, atol=2)
+    for model, expected in zip(result["models"], reference["log_evidence"], strict=True):
+        assert abs(model["log_evidence"] - expected) < model["uncertainty"] < 3
+
+
+def test_reinvasion_does_not_lock_in_a_poor_mode(shared):
+    """Version 0.1 called -1444.2 +/- 2.7 converged, which is 19 nats under the lower bound."""
+    bounds = write_reference_study(shared / "reference/sip/pinned/reinvasion-atomic-400.npz", "c = 15")
+    (found,) = result_of("store", "--set", "estimator.tolerance=8")["models"]
+    assert found["converged"] and found["windows"] > 1
+    assert bounds["lower"] - found["uncertainty"] < found["log_evidence"] < bounds["upper"] + found["uncertainty"]
+
+
+def test_the_evidence_by_frame_is_that_of_the_frames_so_far():
+    lattice, _, movie = write_study([1, 2, 0, 1, 2, 1], "tolerance = 0.3", reinvasion=False)
+    (found,) = result_of("store", "--set", "model.c=5")["models"]
+    model = Model(c=5, reinvasion=False)
+    by_gap = Scorer(make_plan(movie, lattice, model.rules), [model], Fields()).by_gap(range(200_000))[0][..., 0]
+    expected = special.logsumexp(np.cumsum(by_gap, axis=1), axis=0, b=1 / len(by_gap))
+    cumulative = xarray.open_zarr("store")["cumulative_log_evidence"]
+    assert cumulative.dims == ("frame", "model") and cumulative.values[-1, 0] == found["log_evidence"]
+    np.testing.assert_allclose(cumulative.values[:, 0], expected, atol=0.5)
+    xarray.open_datatree("store", engine="zarr").to_netcdf("store.nc")
 
 
 def test_the_store_holds_the_posterior_field():
@@ -44,14 +66,27 @@ def test_the_store_holds_the_posterior_field():
 
 
 def test_a_larger_budget_builds_on_the_store_and_ends_where_one_run_would():
-    write_study([2] * 20, "tolerance = 1.5", reinvasion=False)
-    short = result_of("store", "--set", "estimator.budget=1.5e6")
+    write_study([2] * 20, "tolerance = 1", reinvasion=False)
+    short = result_of("store", "--set", "estimator.budget=10")
     assert not short["converged"] and "budget ran out" in succeed("report", "store")
-    before = {file: file.stat().st_mtime_ns for file in Path("store").glob("model*_sweeps*/*/c/**/*")}
+    assert all(model["uncertainty"] > 0 for model in short["models"])
+    before = {file: file.stat().st_mtime_ns for file in Path("store").glob("round*/model*/*/c/**/*")}
     assert result_of("store") == result_of("at once", "--workers", 1)
     assert as_json("report", "store")["converged"]
     assert before and all(file.stat().st_mtime_ns == written for file, written in before.items())
-    assert "Raise estimator.budget" in refusal("run", "study.toml", "--out", "other", "--set", "estimator.budget=10")
+    assert "estimator.budget" in refusal("run", "study.toml", "--out", "other", "--set", "estimator.budget=1e30")
+
+
+def test_a_model_far_behind_needs_less_precision_unless_a_tolerance_is_given():
+    write_study([1] * 200, "", reinvasion=False)
+    outcome = hpcmfp(*RUN, "--set", "model.c=[0.05,15]")
+    result = as_json("report", "store")
+    behind, leader = result["models"]
+    assert result["converged"] and leader["tolerance"] == result["tolerance"] == 2.4
+    assert behind["tolerance"] == pytest.approx(0.05 * (leader["log_evidence"] - behind["log_evidence"]))
+    assert behind["tolerance"] > 3 and f"c = 15: {leader['log_evidence']:.1f} +/- " in outcome.err
+    strict = result_of("store", "--set", "model.c=[0.05,15]", "estimator.tolerance=2.4")
+    assert [model["tolerance"] for model in strict["models"]] == [2.4, 2.4]
 
 
 def test_a_fixed_field_with_exact_gaps_is_not_sampled():
@@ -83,38 +118,23 @@ def test_members_alone_choose_the_plain_method():
     assert result_of("store")["method"] == "plain"
 
 
-def test_long_chains_resume_from_their_checkpoints_after_a_kill():
-    write_study([1] * 100, "tolerance = 0.01\nbudget = 3e7\nchains = 4", reinvasion=False)
+def test_long_chains_resume_from_their_checkpoints_after_a_kill(monkeypatch):
+    write_study([1] * 60, "tolerance = 0.01\nbudget = 8e6", reinvasion=False)
+    monkeypatch.setattr("hpcmfp.percolation.chain.windows._WORK_IN_A_CALL", 5e4)
     undisturbed = result_of("undisturbed", "--set", "model.c=15")
     program = (
         "import sys; from hpcmfp.batch.store import checkpoint; from hpcmfp.cli import main;"
-        "checkpoint.INTERVAL_SECONDS = 0.1; main(sys.argv[1:])"
+        "from hpcmfp.percolation.chain import windows; windows._WORK_IN_A_CALL = 5e4;"
+        "from hpcmfp.studies.evidence import window_tasks; window_tasks._TASK_WORK = 1;"
+        "checkpoint.INTERVAL_SECONDS = 0.005; main(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", program, *RUN, "--set", "model.c=15"]) as driver:
-        while driver.poll() is None and not any(Path("store/checkpoints").glob("model0_sweeps?????-*")):
-            time.sleep(0.01)
+        while driver.poll() is None and not any(Path("store/checkpoints").glob("round*.npz")):
+            time.sleep(0.005)
         driver.send_signal(signal.SIGKILL)
     assert driver.returncode == -9 and not as_json("status", "store")["complete"]
     assert result_of("store", "--set", "model.c=15") == undisturbed
     assert not Path("store/checkpoints").exists()
-
-
-def test_a_users_model_with_many_parameters_matches_its_closed_form():
-    """Each of six states has its own chance of staying, which a plain mean over the prior cannot find."""
-    random, stay, states = np.random.default_rng(0), np.linspace(0.1, 0.9, 6), [0]
-    for draw in random.random(6000):
-        states.append((states[-1] + (draw > stay[states[-1]])) % 6)
-
-    def transition(before, after, **stay):
-        return stay[f"p{before}"] if after == before else 1 - stay[f"p{before}"]
-
-    model = hpcmfp.MarkovModel(transition, {f"p{state}": stats.uniform() for state in range(6)})
-    config = {"study": "markov", "data": {"states": states}, "models": {"ring": model}, "estimator": {"chains": 64}}
-    (found,) = hpcmfp.run(config, "store", workers=1)["models"]
-    before, stayed = np.array(states[:-1]), np.diff(states) == 0
-    expected = special.betaln(*(1 + np.bincount(before[kind]) for kind in (stayed, ~stayed))).sum()
-    assert found["sweeps"] and found["converged"]
-    assert found["log_evidence"] == pytest.approx(expected, abs=min(found["uncertainty"], 1))
 
 
 def test_a_model_whose_chains_all_end_at_zero_loses_by_its_bound():
@@ -126,12 +146,6 @@ def test_a_model_whose_chains_all_end_at_zero_loses_by_its_bound():
     assert "may be possible" in succeed("report", "store")
 
 
-def test_the_default_budget_always_affords_an_uncertainty(monkeypatch):
-    monkeypatch.setattr("hpcmfp.studies.evidence.annealed._USUAL_BUDGET", 1)
-    write_study(estimator="")
-    assert all(model["uncertainty"] > 0 for model in result_of("store")["models"])
-
-
 def test_even_growth_is_annealed_from_guessed_ramps():
     """With c = 100, the evidence is at least that of the fields which rise in the order of invasion."""
     distance = np.hypot(*(np.indices((41, 41)) - 20.0)) + np.random.default_rng(0).random((41, 41)) / 4
@@ -140,22 +154,7 @@ def test_even_growth_is_annealed_from_guessed_ramps():
     Path("study.toml").write_text(
         'movie = {path = "movie.npy", source = [20, 20]}\nmodel = {c = 100, gravity = 0, reinvasion = false}'
     )
-    (cut_short,) = result_of("store", "--set", "estimator.budget=4e6")["models"]
-    (found,) = result_of("store", "--set", "estimator.budget=1e8")["models"]
+    (found,) = result_of("store", "--set", "estimator.budget=6e7")["models"]
     touched = ndimage.binary_dilation(arrival <= 599).sum() - 1
     one_ramp = special.gammaln(touched - 600 + 1) - special.gammaln(touched + 1) + 600 * np.log(0.5 / touched) / 100
-    assert cut_short["mode_spread"] is None and cut_short["log_evidence"] < one_ramp < found["log_evidence"]
-    assert found["uncertainty"] > found["mode_spread"] > 0
-    assert [found] == result_of("at once", "--set", "estimator.budget=1e8")["models"]
-
-
-def test_a_near_miss_gets_more_chains_and_not_longer_ones():
-    write_study([2] * 20, "", reinvasion=False)
-    (first,) = result_of("store", "--set", "model.c=15", "estimator.tolerance=15")["models"]
-    (more,) = result_of("store", "--set", "model.c=15", f"estimator.tolerance={first['uncertainty'] * 0.99}")["models"]
-    assert (first["chains"], more["chains"], more["sweeps"]) == (8, 12, first["sweeps"])
-    groups = [xarray.open_zarr("store", group=group) for group in ("model0_sweeps288", "model0_more288_8")]
-    old, new = (group["gains"].values for group in groups)
-    assert more["converged"] and np.abs(new.mean(axis=0) - old.mean(axis=0)).max() < 3 * old.std(axis=0).max()
-    weights = np.concatenate([group["log_weight"] for group in groups])
-    assert len(set(weights)) == 12 and more["log_evidence"] == pytest.approx(special.logsumexp(weights, b=1 / 12))
+    assert found["ramps"] and one_ramp < found["log_evidence"]

@@ -7,6 +7,7 @@ from scipy import integrate, special, stats
 import hpcmfp
 from hpcmfp.config import read_toml
 from hpcmfp.evidence.markov import MarkovScorer
+from scripts.benchmarks.markov import narrow_mode, several_modes, ten_parameters
 from tests.support import as_json, refusal, succeed
 
 
@@ -83,8 +84,30 @@ def test_a_model_may_change_its_arguments():
     assert scorer.log_likelihood(np.array([[0.8]])) == pytest.approx(np.log(0.4 * 0.6 * 0.4))
 
 
+@pytest.mark.parametrize("make", [narrow_mode, several_modes, ten_parameters])
+def test_hard_posteriors_give_their_known_evidence(make):
+    case = make()
+    config = {"study": "markov", "data": {"states": case.states}, "models": {"hard": case.model}}
+    (found,) = hpcmfp.run(config, "store", workers=1)["models"]
+    assert found["converged"] and found["log_evidence"] == pytest.approx(case.log_evidence, abs=0.7)
+
+
+def test_a_parameters_posterior_and_the_evidence_by_frame_match_their_closed_forms():
+    states = np.cumsum(np.random.default_rng(0).random(200) < 0.3) % 2
+    switches = np.cumsum(np.diff(states) != 0)
+    models = {"beta": hpcmfp.MarkovModel(flip, {"pi": stats.beta(2, 3)})}
+    result = hpcmfp.run({"study": "markov", "data": {"states": states}, "models": models}, "store", workers=1)
+    shapes = 2 + switches, 3 + np.arange(1, 200) - switches
+    cumulative = result.to_xarray()["cumulative_log_evidence"].values[:, 0]
+    np.testing.assert_allclose(cumulative, special.betaln(*shapes) - special.betaln(2, 3), atol=0.15)
+    expected = stats.beta(shapes[0][-1], shapes[1][-1]).ppf([0.5, 0.025, 0.975])
+    np.testing.assert_allclose(list(result["models"][0]["parameters"]["pi"].values()), expected, atol=0.01)
+    assert "97.5%" in succeed("report", "store")
+
+
 def test_a_plain_mean_is_kept_if_every_chain_starts_at_zero():
     model = hpcmfp.MarkovModel(lambda before, after, x: abs(after - before - x) < 0.5, {"x": stats.uniform(0, 20000)})
     config = {"study": "markov", "data": {"states": [0, 10]}, "models": {"narrow": model}, "estimator": {"chains": 64}}
+    config["estimator"]["budget"] = 1
     (found,) = hpcmfp.run(config, "store", workers=1)["models"]
     assert not found["converged"] and found["log_evidence"] == pytest.approx(-np.log(20000), abs=2)

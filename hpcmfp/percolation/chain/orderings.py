@@ -1,298 +1,224 @@
-"""Draw, evaluate and rearrange the orderings of gaps.
+"""Draw and rearrange the path of a gap: the order of its invasions, and which step makes each loss.
 
-Annealing starts from q, which picks each move of a gap in turn, uniformly among those that `moves` lists.
+Annealing starts from a *base* that knows nothing of clusters, and lets the cost of faults sort the path out. Under it
+every order is equally likely, and each loss falls on a random step of its region. With strays, a loss is as likely to
+be left for the gap's close.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine, whole
-from hpcmfp.percolation.chain.course import ENTRY, EVENT, FLAGS, STEP, Course, graph_of
-from hpcmfp.percolation.chain.state import (
-    BELOW,
-    CONSTANT,
-    HIGHEST,
-    INVADED,
-    LOG_PROPOSAL,
-    LOST,
-    LOWEST,
-    NONE,
-    OPTION,
-    OPTIONS,
-    OWN,
-    PLACE,
-    RELEASING,
-    RULE_GAIN,
-    RULE_TERM,
-    SELECTING,
-    STEP_ROWS,
-    TOTAL,
-    Chain,
-    Law,
-    extreme,
-    follows_rule,
-    log_selection,
-    sum_below,
-)
-from hpcmfp.percolation.laws import KIND_WEIGHTS, LOSS_REFUND, MOBILE
-from hpcmfp.percolation.plan import moves
-from hpcmfp.percolation.plan.gap_graph import GapGraph
-from hpcmfp.percolation.plan.moves import DIVISOR, HEADER, MOVES, OPERATION, SELECT, WEIGHT_ROW, move_at
-from hpcmfp.percolation.plan.search import CODE_LENGTH, NOTHING, VISIT, Search, forget_children
+from hpcmfp.percolation.chain.gap_steps import KEPT, Workspace, evaluate, keep, take_up
+from hpcmfp.percolation.chain.state import CONSTANT, FAULTS, INVADED, LOST, NONE, Chain, Law
+from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.laws import LOSS_REFUND
 
-_REPLAY, _RECHOOSE, _DRAW = range(3)  # keep the path; choose anew which cluster invades; draw all of it from q
-_SHIFT_INVASION, _SHIFT_STEP, _SWAP_LOSSES, _TOGGLE_STRAY, _TOGGLE_LOSS, _OTHER_CLUSTER, _REDRAW = range(7)
-
-
-class Scratch(NamedTuple):
-    search: Search
-    code: np.ndarray
-    draws: np.ndarray  # the state of the random numbers
-    saved_path: np.ndarray
-    saved_steps: np.ndarray
-    saved_flags: np.ndarray
+_TOGGLES = 8  # in a visit, at most. Each evaluates half of the gap
+_STEPS, _MADE = range(2)
 
 
 @inline
-def _start_listing(search: Search) -> None:
-    forget_children(search)
-    search.counts[CODE_LENGTH] = 0
-    search.counts[VISIT] += 1
+def _below(random: np.ndarray, count: int) -> int:
+    return whole(next_uniform(random) * count)
 
 
-@routine
-def _flag(course: Course, chain: Chain, graph: GapGraph, code: np.ndarray, record: int, step: int, bit: int) -> None:
-    """Flag the entries that a record lists."""
-    gap = course.gaps[course.step_gaps[step]]
-    first_old_row = moves.terminal_offset(graph) + graph.invasions
-    counts_frontier = code[record + OPERATION] == SELECT or code[record + moves.ATTACHED]
-    for at in range(record + HEADER, record + moves.record_length(code, record) - 2 * code[record + MOVES]):
-        entry = row = whole(code[at])
-        if row >= first_old_row:
-            entry = graph.singles + graph.slots + row - first_old_row
-        elif row >= graph.singles:
-            entry = graph.singles + (row - graph.singles) // (graph.invasions + 2)
-        if (counts_frontier or row >= first_old_row) and entry != chain.path[step, INVADED]:
-            chain.flags[course.entries[gap[ENTRY] + entry, FLAGS] + step - gap[STEP]] |= bit
+@inline
+def _shuffle(items: np.ndarray, random: np.ndarray) -> None:
+    for last in range(1, len(items)):
+        other = _below(random, last + 1)
+        items[last], items[other] = items[other], items[last]
 
 
-@routine
-def _invade(
-    course: Course, law: Law, chain: Chain, scratch: Scratch, graph: GapGraph, done: np.ndarray, step: int, mode: int
-) -> bool:
-    """Fill in the step's invasion, and leave its anchor in the search. False if it is no move."""
-    code, search, path, steps = scratch.code, scratch.search, chain.path[step], chain.steps
-    _start_listing(search)
-    moves.list_invasions(graph, search, code, whole(0), done)
-    end, record, drawn, listed = search.counts[CODE_LENGTH], whole(0), -1, 0
-    while record < end:
-        listed += code[record + MOVES]
-        if mode == _DRAW and next_uniform(scratch.draws) * listed < code[record + MOVES]:
-            move = int(next_uniform(scratch.draws) * code[record + MOVES])
-            drawn, path[INVADED] = record, move_at(graph, code, record, move)[0]
-            path[OPTION] = 0 if code[record + OPERATION] == SELECT else NONE
-        record += moves.record_length(code, record)
-    record, chosen, options, strays = whole(0), -1, 0, path[OPTION] == NONE
-    while record < end:
-        for move in range(code[record + MOVES] if (code[record + OPERATION] != SELECT) == strays else 0):
-            if move_at(graph, code, record, move)[0] == path[INVADED]:
-                wanted = record == drawn if mode == _DRAW else strays or options == path[OPTION]
-                if next_uniform(scratch.draws) * (options + 1) < 1 if mode == _RECHOOSE else wanted:
-                    chosen, path[OPTION] = record, NONE if strays else options
-                options += 1
-        record += moves.record_length(code, record)
-    if chosen < 0:
-        return False
-
-    steps[CONSTANT, step] = law.log_weights[code[chosen + WEIGHT_ROW]] - np.log(code[chosen + DIVISOR])
-    steps[LOG_PROPOSAL, step], steps[OPTIONS, step] = -np.log(listed), options
-    steps[OWN, step], steps[TOTAL, step], steps[BELOW, step] = 1.0, 1.0, 0.0
-    search.anchors[0] = NOTHING
+@inline
+def _losses_made(steps: int, losses: int, strays: bool, random: np.ndarray) -> int:
+    """By the steps of a region: all that they can; or with strays a binomial count, given that they can make it."""
     if not strays:
-        _flag(course, chain, graph, code, chosen, step, whole(SELECTING))
-        own = chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + path[INVADED]]]
-        others, steps[BELOW, step] = sum_below(course, chain, step, np.inf), sum_below(course, chain, step, own)
-        steps[OWN, step], steps[TOTAL, step] = own, own + others
-        mobile = (code[chosen + WEIGHT_ROW] - KIND_WEIGHTS) % 3 == MOBILE
-        search.anchors[0] = path[INVADED] if mobile else len(done)
-    done[path[INVADED]] = 1
-    return True
-
-
-@inline
-def lost_threshold(course: Course, chain: Chain, step: int) -> float:
-    lost = chain.path[step, LOST]
-    return (
-        0.0 if lost == NONE else chain.thresholds[course.event_rows[course.gaps[course.step_gaps[step], EVENT] + lost]]
-    )
-
-
-@routine
-def _release(
-    course: Course, law: Law, chain: Chain, scratch: Scratch, graph: GapGraph, done: np.ndarray, step: int, mode: int
-) -> bool:
-    """Fill in the step's loss. False if it is no move."""
-    code, search, path, steps, record = scratch.code, scratch.search, chain.path[step], chain.steps, whole(0)
-    steps[RULE_GAIN, step] = steps[RULE_TERM, step] = 0.0
-    path[LOST] = NONE if mode == _DRAW else path[LOST]
-    if not graph.reinvasion or search.anchors[0] == NOTHING:
-        return path[LOST] == NONE
-    _start_listing(search)
-    later_steps = course.gaps[course.step_gaps[step] + 1, STEP] - step - 1
-    moves.list_losses(graph, search, code, record, done, later_steps)
-    listed = False
-    drawn = int(next_uniform(scratch.draws) * code[MOVES]) if mode == _DRAW else -1
-    for move in range(code[MOVES]):
-        event = move_at(graph, code, record, move)[0]
-        if move == drawn:
-            path[LOST] = event
-        listed |= event == path[LOST]
-    if not listed:
-        return False
-    steps[LOG_PROPOSAL, step] -= np.log(code[MOVES])
-    if code[DIVISOR]:
-        _flag(course, chain, graph, code, record, step, whole(RELEASING))
-        lowest = steps[LOWEST, step] = extreme(course, chain, step, whole(LOWEST)) if code[moves.ATTACHED] else 0.0
-        highest = steps[HIGHEST, step] = extreme(course, chain, step, whole(HIGHEST))
-        against_rule = law.log_against_rule - np.log(code[DIVISOR])
-        steps[CONSTANT, step] += against_rule
-        steps[RULE_GAIN, step] = law.log_rule - against_rule
-        if follows_rule(lowest, highest, lost_threshold(course, chain, step)):
-            steps[RULE_TERM, step] = steps[RULE_GAIN, step]
-    if path[LOST] != NONE:
-        done[path[LOST]] = 1
-        steps[CONSTANT, step] += law.log_weights[LOSS_REFUND] + np.log(code[moves.OLD_LEFT] / code[moves.LOSSES_LEFT])
-    return True
-
-
-@routine
-def _evaluate(course: Course, law: Law, chain: Chain, scratch: Scratch, first: int, stop: int, mode: int) -> bool:
-    """Fill in these steps of one gap from the path. False if the path cannot be followed."""
-    number = course.step_gaps[first]
-    graph, gap = graph_of(course, number), course.gaps[number]
-    done = scratch.search.done[0, 0, : graph.invasions + graph.losses]
-    for event in range(len(done)):
-        done[event] = NONE < chain.event_steps[gap[EVENT] + event] < first
-    for step in range(first, stop):
-        for entry in range(gap[ENTRY], course.gaps[number + 1, ENTRY]):
-            chain.flags[course.entries[entry, FLAGS] + step - gap[STEP]] = 0
-        if not (
-            _invade(course, law, chain, scratch, graph, done, step, mode)
-            and _release(course, law, chain, scratch, graph, done, step, mode)
-        ):
-            return False
-    return True
-
-
-@routine
-def _index_events(course: Course, chain: Chain, first: int, stop: int) -> None:
-    first_event, end_event = (
-        course.gaps[course.step_gaps[first], EVENT],
-        course.gaps[course.step_gaps[first] + 1, EVENT],
-    )
-    for event in range(first_event, end_event):
-        if first <= chain.event_steps[event] < stop:
-            chain.event_steps[event] = NONE
-    for step in range(first, stop):
-        for column in INVADED, LOST:
-            if chain.path[step, column] != NONE:
-                chain.event_steps[first_event + chain.path[step, column]] = step
+        return min(steps, losses)
+    drawn = 0
+    share = 1.0  # of the latest count, among those up to it
+    for count in range(1, min(steps, losses) + 1):
+        odds = share * (losses - count + 1) / count
+        share = odds / (1 + odds)
+        if next_uniform(random) < share:
+            drawn = count
+    return drawn
 
 
 @kernel
-def evaluate_all(course: Course, law: Law, chain: Chain, scratch: Scratch) -> None:
-    """Work everything out afresh from the thresholds and the path. Gaps that have no path yet draw one from q."""
-    for event in range(len(chain.event_steps)):
-        chain.event_steps[event] = NONE
-    for gap in range(len(course.gaps) - 1):
-        first, stop = course.gaps[gap, STEP], course.gaps[gap + 1, STEP]
-        _evaluate(course, law, chain, scratch, first, stop, _DRAW if chain.path[first, INVADED] == NONE else _REPLAY)
-        _index_events(course, chain, first, stop)
+def draw_paths(timeline: Timeline, first_gap: int, stop_gap: int, path: np.ndarray, random: np.ndarray) -> None:
+    """From the base."""
+    for gap in timeline.gaps[first_gap:stop_gap]:
+        rows = path[gap.step : gap.step + gap.invasions]
+        regions = timeline.regions[gap.node : gap.node + gap.invasions + gap.losses]
+        for turn in range(gap.invasions):
+            rows[turn, INVADED], rows[turn, LOST] = turn, NONE
+        members = np.empty(len(regions), np.int64)
+        for region in range(gap.invasions if gap.losses else 0):
+            count = steps = 0
+            for node in range(region, len(regions) if regions[region] == region else 0):
+                if regions[node] == region:
+                    members[count] = node
+                    count += 1
+                    steps += node < gap.invasions
+            _shuffle(members[:steps], random)
+            _shuffle(members[steps:count], random)
+            for index in range(_losses_made(steps, count - steps, timeline.strays, random)):
+                rows[members[index], LOST] = members[steps + index]
+        for last in range(1, gap.invasions):
+            other = _below(random, last + 1)
+            for column in range(2):
+                rows[last, column], rows[other, column] = rows[other, column], rows[last, column]
 
 
-@routine
-def _log_odds(law: Law, steps: np.ndarray, first: int, stop: int, beta: float, mode: int) -> float:
-    """The annealed log density of these steps, less the log chance that this mode proposes them."""
-    total, options = 0.0, 1.0
-    for step in range(first, stop):
-        selection = log_selection(law, steps[OWN, step], steps[BELOW, step], steps[TOTAL, step], steps[PLACE, step])
-        total += beta * (selection + steps[RULE_TERM, step] + steps[CONSTANT, step] - steps[LOG_PROPOSAL, step])
-        if mode != _DRAW:
-            total, options = total + steps[LOG_PROPOSAL, step], options * steps[OPTIONS, step]
-    return total + (np.log(options) if options > 1 else 0.0)
+@inline
+def _region(timeline: Timeline, chain: Chain, gap: Any, turn: int) -> int:
+    return timeline.regions[gap.node + chain.path[gap.step + turn, INVADED]]
 
 
-@routine
-def _copy(course: Course, chain: Chain, scratch: Scratch, first: int, stop: int, back: bool) -> None:
-    """Save these steps in the scratch space, or bring them back."""
-    number, at = course.step_gaps[first], 0
-    for step in range(first, stop):
-        for column in range(3):
-            if back:
-                chain.path[step, column] = scratch.saved_path[step - first, column]
-            scratch.saved_path[step - first, column] = chain.path[step, column]
-        for row in range(STEP_ROWS):
-            if back:
-                chain.steps[row, step] = scratch.saved_steps[step - first, row]
-            scratch.saved_steps[step - first, row] = chain.steps[row, step]
-    for entry in range(course.gaps[number, ENTRY], course.gaps[number + 1, ENTRY]):
-        start = course.entries[entry, FLAGS] - course.gaps[number, STEP]
-        for flag in range(start + first, start + stop):
-            if back:
-                chain.flags[flag] = scratch.saved_flags[at]
-            scratch.saved_flags[at] = chain.flags[flag]
-            at += 1
+@inline
+def _log_refund(law: Law, gap: Any, made: int) -> float:
+    """What the gap's close is spared by one more loss that a step makes, after `made` of them."""
+    return law.log_weights[LOSS_REFUND] + np.log((gap.old - made) / (gap.losses - made))
 
 
-def rearrangements(graph: GapGraph) -> list[int]:
-    """The kinds of proposal that can change this gap's path."""
-    several, losses = graph.invasions > 1, graph.losses > 0
-    mixed = several and losses
-    wanted = several, mixed, mixed, graph.strays, graph.strays and losses, graph.mobility, mixed
-    return [kind for kind, useful in enumerate(wanted) if useful]
+@inline
+def _count_losses(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any) -> tuple[int, float]:
+    """Count each region's steps, and the losses that they make. Returns all those, and their part of ln P - ln base."""
+    counts = space.counts
+    for turn in range(gap.invasions):
+        counts[_STEPS, turn] = counts[_MADE, turn] = 0
+    for turn in range(gap.invasions):
+        counts[_STEPS, _region(timeline, chain, gap, turn)] += 1
+    made, log_ratio = 0, 0.0
+    for turn in range(gap.invasions):
+        if chain.path[gap.step + turn, LOST] != NONE:
+            region = _region(timeline, chain, gap, turn)
+            log_ratio += np.log(counts[_STEPS, region] - counts[_MADE, region])
+            log_ratio += _log_refund(law, gap, made) if timeline.strays else 0.0
+            counts[_MADE, region] += 1
+            made += 1
+    return made, log_ratio
 
 
-@routine
-def rearrange(course: Course, law: Law, chain: Chain, scratch: Scratch, gap: int, kind: int, beta: float) -> None:
-    """One Metropolis-Hastings move. Each kind is its own reverse; its reach d has P(d >= n) = 1 / n."""
-    path, draws, graph = chain.path, scratch.draws, graph_of(course, gap)
-    start, end = course.gaps[gap, STEP], course.gaps[gap + 1, STEP]
-    reach = int(min(1 / next_uniform(draws), graph.invasions))
-    first = last = start + int(next_uniform(draws) * graph.invasions)
-    mode, lost = _DRAW if kind == _REDRAW else _RECHOOSE, NONE
-    if kind == _REDRAW:  # the one move that can cross between orderings that no small change connects
-        first, last = max(end - 3 * reach, start), end - 1
-    elif kind == _TOGGLE_LOSS:
-        first, last, lost = end - reach, end - 1, graph.invasions + int(next_uniform(draws) * graph.losses)
-        free = path[first, LOST] == NONE and chain.event_steps[course.gaps[gap, EVENT] + lost] == NONE
-        if not (free or path[first, LOST] == lost):
-            return
-    elif kind == _TOGGLE_STRAY:
-        if path[first, LOST] != NONE:
-            return
-    elif kind != _OTHER_CLUSTER:
-        last = first + reach
-        if last >= end or (kind == _SWAP_LOSSES and path[first, LOST] == path[last, LOST]):
-            return
+@inline
+def _rotate(chain: Chain, space: Workspace, gap: Any, count: int, columns: int) -> None:
+    """Turn the first `count` chosen steps round, mostly by one place."""
+    draw = next_uniform(chain.random)
+    places = 1 if draw < 1 / 3 else count - 1 if draw < 2 / 3 else 1 + _below(chain.random, count - 1)
+    for index in range(count):
+        source = space.chosen[(index + places) % count]
+        for column in range(columns):
+            chain.path[gap.step + space.chosen[index], column] = space.saved_path[source, column]
 
-    before = _log_odds(law, chain.steps, first, last + 1, beta, mode)
-    _copy(course, chain, scratch, first, last + 1, back=False)
-    if kind == _TOGGLE_LOSS:
-        path[first, LOST] = NONE if path[first, LOST] == lost else lost
-    elif kind == _TOGGLE_STRAY:
-        path[first, OPTION] = 0 if path[first, OPTION] == NONE else NONE
-    elif kind == _SWAP_LOSSES:
-        path[first, LOST], path[last, LOST] = path[last, LOST], path[first, LOST]
-    elif kind <= _SHIFT_STEP:
-        turn = 1 if next_uniform(draws) < 0.5 else reach
-        for step in range(reach + 1):
-            for column in range(3 if kind == _SHIFT_STEP else 2):
-                path[first + step, column] = scratch.saved_path[(step + turn) % (reach + 1), column]
-    if _evaluate(course, law, chain, scratch, first, last + 1, mode) and (
-        np.log(next_uniform(draws)) < _log_odds(law, chain.steps, first, last + 1, beta, mode) - before
-    ):
-        _index_events(course, chain, first, last + 1)
+
+@inline
+def _propose_shift(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> tuple[int, int]:
+    """Move whole steps; or within a region, move invasions past their losses, or swap the losses of two steps.
+
+    Each kind is its own reverse, and its reach d has P(d >= n) = 1 / n. Returns the range of the steps that change.
+    """
+    first = _below(chain.random, gap.invasions - 1)
+    reach = min(1 / next_uniform(chain.random), gap.invasions)
+    kind = _below(chain.random, 3) if gap.losses else 0
+    region = _region(timeline, chain, gap, first)
+    count = 0
+    for turn in range(first, gap.invasions):
+        if kind == 0 or _region(timeline, chain, gap, turn) == region:
+            space.chosen[count] = turn
+            count += 1
+            if count + 1 > reach + 1:
+                break
+    if count + 1 <= reach + 1:
+        return 0, 0
+    last = space.chosen[count - 1]
+    if kind < 2:
+        _rotate(chain, space, gap, count, 2 - kind)
+    elif space.saved_path[first, LOST] == space.saved_path[last, LOST]:
+        return 0, 0
     else:
-        _copy(course, chain, scratch, first, last + 1, back=True)
+        chain.path[gap.step + first, LOST] = space.saved_path[last, LOST]
+        chain.path[gap.step + last, LOST] = space.saved_path[first, LOST]
+    return first, last + 1
+
+
+@inline
+def _propose_toggle(
+    timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any, beta: float
+) -> tuple[int, float]:
+    """Leave a loss for the gap's close, or give one to a free step of its region.
+
+    Returns the step that changes, or else the gap's end, and the log odds apart from the steps' weights.
+    """
+    lost = gap.invasions + _below(chain.random, gap.losses)
+    region = timeline.regions[gap.node + lost]
+    made = free = 0
+    maker = NONE
+    for turn in range(gap.invasions):
+        present = chain.path[gap.step + turn, LOST]
+        if present == lost:
+            maker = turn
+        elif present != NONE:
+            made += 1
+        if present in (lost, NONE) and _region(timeline, chain, gap, turn) == region:
+            space.chosen[free] = turn
+            free += 1
+    if free == 0:
+        return gap.invasions, 0.0
+    log_odds = beta * (_log_refund(law, gap, made) + np.log(free))
+    if maker != NONE:
+        chain.path[gap.step + maker, LOST] = NONE
+        return maker, -log_odds
+    maker = space.chosen[_below(chain.random, free)]
+    chain.path[gap.step + maker, LOST] = lost
+    return maker, log_odds
+
+
+@inline
+def _copy_path(source: np.ndarray, target: np.ndarray, first: int, stop: int) -> None:
+    for turn in range(first, stop):
+        target[turn, INVADED], target[turn, LOST] = source[turn, INVADED], source[turn, LOST]
+
+
+@inline
+def shifts_in_a_visit(gap: Any) -> int:
+    return (gap.invasions - 1) * (3 if gap.losses else 1)
+
+
+@inline
+def toggles_in_a_visit(timeline: Timeline, gap: Any) -> int:
+    return min(gap.losses, _TOGGLES) if timeline.strays else 0
+
+
+@routine
+def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any, beta: float, moving: bool) -> None:
+    """Try some changes to the gap's path, if `moving`. Then work its steps out afresh."""
+    take_up(timeline, chain, space, gap)
+    path = chain.path[gap.step : gap.step + gap.invasions]
+    shifts = shifts_in_a_visit(gap) * moving
+    proposals = shifts + toggles_in_a_visit(timeline, gap) * moving
+    # The first trial evaluates the path as it is, and the last records it. One call keeps the inlined code small.
+    for trial in range(-1 if proposals else 0, proposals + 1):
+        first, stop, log_odds = 0, gap.invasions, np.inf
+        if 0 <= trial < proposals and next_uniform(chain.random) * proposals < shifts:
+            first, stop = _propose_shift(timeline, chain, space, gap)
+            log_odds = 0.0
+        elif 0 <= trial < proposals:
+            first, log_odds = _propose_toggle(timeline, law, chain, space, gap, beta)
+        if first == stop:
+            continue
+        log_odds += evaluate(timeline, law, chain, space, gap, first, stop, beta, trial == proposals)
+        for turn in range(first, stop):
+            log_odds -= space.log_weights[KEPT, turn]
+        if log_odds >= 0 or next_uniform(chain.random) < np.exp(log_odds):
+            keep(space, gap, first, stop)
+            _copy_path(path, space.saved_path, first, stop)
+        else:
+            _copy_path(space.saved_path, path, first, stop)
+
+    made, log_ratio = _count_losses(timeline, law, chain, space, gap)
+    unexplained = 0 if timeline.strays else gap.losses - made
+    chain.steps[FAULTS, gap.step] += unexplained
+    chain.steps[CONSTANT, gap.step] += gap.log_paths + log_ratio

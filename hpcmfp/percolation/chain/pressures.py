@@ -1,12 +1,12 @@
 """Metropolis moves of one block's entry pressure, which touch only the steps that the block bears on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpcmfp.numerics.counter_random import next_uniform
-from hpcmfp.numerics.jit import inline, kernel, routine, unsigned, whole
+from hpcmfp.numerics.jit import inline, routine, unsigned, whole
 from hpcmfp.numerics.lanes import (
     LANES,
     Lanes,
@@ -23,15 +23,13 @@ from hpcmfp.numerics.lanes import (
     store_at,
     where,
 )
-from hpcmfp.numerics.vector_math import exp, ln, minimum
-from hpcmfp.percolation.chain.course import RUN_FLAGS, RUN_LENGTH, RUN_PLACE, RUN_STEP, Course
-from hpcmfp.percolation.chain.orderings import lost_threshold
+from hpcmfp.numerics.vector_math import ln
+from hpcmfp.percolation.chain.base import Base, Prior, draw, log_density, to_factors
 from hpcmfp.percolation.chain.state import (
     BELOW,
     HIGHEST,
     LOWEST,
     NONE,
-    OPTION,
     OWN,
     PLACE,
     RELEASING,
@@ -41,86 +39,94 @@ from hpcmfp.percolation.chain.state import (
     TOTAL,
     Chain,
     Law,
+    Stretch,
     extreme,
     follows_rule,
     log_selection,
+    lost_threshold,
     sum_below,
 )
-from hpcmfp.percolation.fields import deviate_of
+from hpcmfp.percolation.chain.timeline import Timeline
 
 _FACTORS_IN_A_PRODUCT = 24  # before its logarithm is taken, to stay within the range of a float
-_STEP, _ROW, _VALUE, _TERM = range(4)
-DEVIATE, _PRESSURE, _FIRST_BAR, _SECOND_BAR, _ANGLE, _VISIT, PROPOSAL_ROWS = range(7)
+
+UPDATE = np.dtype([("step", np.int64), ("row", np.int64), ("value", float), ("term", float)])
 
 
-class Prior(NamedTuple):
-    """P_e = scale exp(spread deviate), with a normal deviate if `noisy`, and else an exponential one."""
+class Proposals(NamedTuple):
+    """For the blocks of one sweep."""
 
-    scale: np.ndarray
-    spread: float
-    noisy: bool
-    water: np.ndarray
-    alpha: float
-    floor: float  # below any threshold, so a smaller sum is a rounding residue
-    visits: np.ndarray  # the share of sweeps in which each block gets a proposal
-    # Annealing starts from, and proposals come from, the *base*: the prior, mixed with a copy of it that is
-    # shifted and scaled for each block to resemble the posterior.
-    guided_share: float
-    centres: np.ndarray
-    widths: np.ndarray
-
-
-class Room(NamedTuple):
-    """For the changes that a proposal would make."""
-
-    tiles: np.ndarray  # a tile's number, then a bit for each of its steps that changes
-    sums: np.ndarray
-    pending: np.ndarray
+    blocks: np.ndarray
+    quantiles: np.ndarray
+    factors: np.ndarray  # P_e / scale
+    bars: np.ndarray  # (2, proposal): the gains in annealed ln P that its two tests ask for
+    # The changes that one proposal would make:
+    tiles: np.ndarray  # the number of a tile of LANES steps, then a bit for each of its steps that changes
+    sums: np.ndarray  # the change in BELOW, for each of those
+    updates: np.ndarray
 
 
 @inline
-def set_threshold(course: Course, chain: Chain, row: int, value: float) -> None:
+def _runs(timeline: Timeline, row: int) -> range:
+    return range(timeline.run_starts[unsigned(row)], timeline.run_starts[unsigned(row + 1)])
+
+
+@inline
+def _set_threshold(timeline: Timeline, chain: Chain, row: int, value: float, stop: int) -> None:
     chain.thresholds[row] = value
-    for run in range(course.run_starts[row], course.run_starts[row + 1]):
-        chain.run_values[course.runs[run, RUN_PLACE]] = value
+    for number in _runs(timeline, row):
+        run = timeline.runs[unsigned(number)]
+        if run.first >= stop:
+            break
+        chain.run_values[unsigned(run.place)] = value
 
 
 @inline
-def _bounds(course: Course, run: int) -> tuple[int, int, int]:
-    """A run's first step, its end, and the offset from a step to its flag."""
-    run = unsigned(run)
-    first = course.runs[run, RUN_STEP]
-    return first, first + course.runs[run, RUN_LENGTH], course.runs[run, RUN_FLAGS] - first
+def _counting(chain: Chain, run: Any, first: int, stop: int, step: int, which: int) -> Lanes:
+    """Which of the LANES steps from this one on are in first:stop, and have the run's entry in that set."""
+    if first <= step and step + LANES <= stop:
+        return flagged(chain.flags, step + run.flags, 1 << which)
+    return both(flagged(chain.flags, step + run.flags, 1 << which), lanes_between(first - step, stop - step))
 
 
 @inline
-def _counting(chain: Chain, first: int, end: int, to_flag: int, step: int, bit: int) -> Lanes:
-    """Which of the LANES steps from this one on are in the run, and flagged."""
-    if first <= step and step + LANES <= end:
-        return flagged(chain.flags, step + to_flag, bit)
-    return both(flagged(chain.flags, step + to_flag, bit), lanes_between(first - step, end - step))
+def _list_tiles(timeline: Timeline, chain: Chain, block: int, least: float, stop: int, tiles: np.ndarray) -> int:
+    """The steps that pass the block over for one above `least`, in the order of time. Returns the count of tiles."""
+    owns = chain.steps[OWN]
+    count = 0
+    for number in _runs(timeline, block):
+        run = timeline.runs[unsigned(number)]
+        if run.first >= stop:
+            break
+        end = min(run.stop, stop)
+        for tile in range(run.first >> 3, (end + LANES - 1) >> 3):
+            counts = _counting(chain, run, run.first, end, tile * LANES, SELECTING)
+            lanes = lane_bits(both(counts, load(owns, tile) > least))
+            tiles[unsigned(count)] = tile << LANES | lanes
+            count += lanes != 0
+    return count
 
 
 @inline
 def _rank_change(
-    course: Course, law: Law, chain: Chain, block: int, old: float, new: float, floor: float, room: Room
-) -> tuple[float, int]:
-    """The change in ln P from the sums below, over steps that pass this block over. Lists the tiles of LANES steps
-    that change, with their new sums, and returns their count too."""
-    owns, belows, places, tiles = chain.steps[OWN], chain.steps[BELOW], chain.steps[PLACE], room.tiles
-    least, count = min(old, new), 0
-    for index in range(course.run_starts[block], course.run_starts[block + 1]):
-        first, end, to_flag = _bounds(course, index)
-        for tile in range(first // LANES, (end + LANES - 1) // LANES):
-            counts = _counting(chain, first, end, to_flag, tile * LANES, SELECTING)
-            lanes = lane_bits(both(counts, load(owns, tile) > least))
-            tiles[unsigned(count)] = tile << LANES | lanes
-            count += lanes != 0
-    change, outranked = splat(0.0), splat(0.0)
-    for start in range(0, count, _FACTORS_IN_A_PRODUCT):
+    law: Law, chain: Chain, stretch: Stretch, old: float, new: float, floor: float, proposals: Proposals, count: int
+) -> float:
+    """The change in annealed ln P from the sums below, in the listed tiles."""
+    owns, belows, places = chain.steps[OWN], chain.steps[BELOW], chain.steps[PLACE]
+    change = splat(0.0)
+    index = 0
+    while index < count:
+        # The steps of one product share a power: one tile can straddle the stretch's start, and stands alone.
+        first_tile = proposals.tiles[unsigned(index)] >> LANES
+        power = where(lanes_between(0, stretch.first - first_tile * LANES), 1.0, stretch.beta)
+        boundary = stretch.first >> 3
+        end_tile = boundary if first_tile < boundary else boundary + 1 if first_tile == boundary else stretch.stop
+        end = min(index + _FACTORS_IN_A_PRODUCT, count)
         before = after = splat(1.0)
-        for i in range(start, min(start + _FACTORS_IN_A_PRODUCT, count)):
-            tile, counts = tiles[unsigned(i)] >> LANES, mask_of(tiles[unsigned(i)])
+        outranked = splat(0.0)
+        while index < end and proposals.tiles[unsigned(index)] >> LANES < end_tile:
+            tile = proposals.tiles[unsigned(index)] >> LANES
+            counts = mask_of(proposals.tiles[unsigned(index)])
             own, below, place = load(owns, tile), load(belows, tile), load(places, tile)
             moved = where(both(counts, own > old), below - old, below)
             moved = where(both(counts, own > new), moved + new, moved)
@@ -128,149 +134,195 @@ def _rank_change(
             after *= where(moved > floor, moved + place * own, own)
             outranked = where(moved > floor, outranked + 1.0, outranked)
             outranked = where(below > 0.0, outranked - 1.0, outranked)
-            store(room.sums, i, where(moved > floor, moved, 0.0) - below)
-        change += ln(after / before)
-    return lane_sum((law.inverse_c - 1) * change + law.log_inverse_c * outranked), count
+            store(proposals.sums, index, where(moved > floor, moved, 0.0) - below)
+            index += 1
+        change += power * ((law.inverse_c - 1) * ln(after / before) + law.log_inverse_c * outranked)
+    return lane_sum(change)
 
 
 @inline
-def _shift_totals(course: Course, chain: Chain, block: int, shift: float) -> float:
-    """Add to the total of each frontier that passes this block over. Returns the change in the sum of ln(total)."""
-    totals, change, before, after, factors = chain.steps[TOTAL], splat(0.0), splat(1.0), splat(1.0), 0
-    for index in range(course.run_starts[block], course.run_starts[block + 1]):
-        first, end, to_flag = _bounds(course, index)
-        for tile in range(first // LANES, (end + LANES - 1) // LANES):
+def _shift_totals(timeline: Timeline, chain: Chain, block: int, shift: float, start: int, stop: int) -> float:
+    """Add to the total of each of these steps that passes the block over. Returns the sum of the changes in its ln."""
+    totals = chain.steps[TOTAL]
+    change = splat(0.0)
+    before = after = splat(1.0)
+    factors = 0
+    for number in _runs(timeline, block):
+        run = timeline.runs[unsigned(number)]
+        if run.first >= stop:
+            break
+        first, end = max(run.first, start), min(run.stop, stop)
+        for tile in range(first >> 3, (end + LANES - 1) >> 3 if first < end else 0):
             total = load(totals, tile)
-            moved = where(_counting(chain, first, end, to_flag, tile * LANES, SELECTING), total + shift, total)
+            moved = where(_counting(chain, run, first, end, tile * LANES, SELECTING), total + shift, total)
             store(totals, tile, moved)
-            before, after, factors = before * total, after * moved, factors + 1
-            if factors == _FACTORS_IN_A_PRODUCT:
-                change, before, after, factors = change + ln(after / before), splat(1.0), splat(1.0), 0
-    return lane_sum(change + ln(after / before))
+            before *= total
+            after *= moved
+            factors += 1
+            if factors % _FACTORS_IN_A_PRODUCT == 0:
+                change += ln(after / before)
+                before = after = splat(1.0)
+    return lane_sum(change + ln(after / before)) if factors else 0.0
 
 
-@routine
+@inline
+def _totals_change(timeline: Timeline, chain: Chain, stretch: Stretch, block: int, shift: float) -> float:
+    change = 0.0
+    for annealed in range(2):
+        start, stop = (stretch.first, stretch.stop) if annealed else (0, stretch.first)
+        change += (stretch.beta if annealed else 1.0) * _shift_totals(timeline, chain, block, shift, start, stop)
+    return change
+
+
+@inline
 def _rule_change(
-    course: Course, chain: Chain, threshold_row: int, row: int, old: float, pending: np.ndarray, count: int
+    timeline: Timeline,
+    chain: Chain,
+    stretch: Stretch,
+    source: int,
+    row: int,
+    new: float,
+    updates: np.ndarray,
+    count: int,
 ) -> tuple[float, int]:
-    """The change in ln P of steps whose LOWEST or HIGHEST this threshold was or has become. Lists their updates."""
-    steps, new, change = chain.steps, chain.thresholds[threshold_row], 0.0
+    """The change in annealed ln P of steps whose LOWEST or HIGHEST the threshold `source` was or would become.
+
+    It lists their updates, and leaves the threshold at its new value if a step had to be searched afresh.
+    """
+    steps = chain.steps
     sign = 1.0 if row == LOWEST else -1.0
-    for index in range(course.run_starts[threshold_row], course.run_starts[threshold_row + 1]):
-        first, end, to_flag = _bounds(course, index)
-        for tile in range(first - first % LANES, end, LANES):
-            counts = _counting(chain, first, end, to_flag, tile, RELEASING)
-            aside = sign * load_at(steps[row], tile) < min(sign * old, sign * new)
-            lanes = lane_bits(counts) & ~lane_bits(aside)
+    reach = min(sign * chain.thresholds[source], sign * new)
+    change = 0.0
+    for number in _runs(timeline, source):
+        run = timeline.runs[unsigned(number)]
+        if run.first >= stretch.stop:
+            break
+        end = min(run.stop, stretch.stop)
+        for tile in range(run.first & -LANES, end, LANES):
+            counts = _counting(chain, run, run.first, end, tile, RELEASING)
+            lanes = lane_bits(counts) & ~lane_bits(sign * load_at(steps[row], tile) < reach)
+            if lanes and chain.thresholds[source] != new:
+                _set_threshold(timeline, chain, source, new, stretch.stop)
             while lanes:
                 step = tile + trailing_zeros(lanes)
                 lanes &= lanes - 1
-                value = new if sign * new <= sign * steps[row, step] else extreme(course, chain, step, row)
-                lowest, highest = (value, steps[HIGHEST, step]) if row == LOWEST else (steps[LOWEST, step], value)
-                term = steps[RULE_GAIN, step] * follows_rule(lowest, highest, lost_threshold(course, chain, step))
-                change += term - steps[RULE_TERM, step]
-                pending[count, _STEP], pending[count, _ROW], pending[count, _VALUE] = step, row, value
-                pending[count, _TERM] = term
+                value = new if sign * new <= sign * steps[row, step] else extreme(timeline, chain, step, row)
+                lowest = value if row == LOWEST else steps[LOWEST, step]
+                highest = steps[HIGHEST, step] if row == LOWEST else value
+                term = steps[RULE_GAIN, step] * follows_rule(lowest, highest, lost_threshold(timeline, chain, step))
+                change += (term - steps[RULE_TERM, step]) * (1.0 if step < stretch.first else stretch.beta)
+                update = updates[count]
+                update.step, update.row, update.value, update.term = step, row, value, term
                 count += 1
     return change, count
 
 
 @inline
-def _log_tilt(prior: Prior, deviate: Lanes, centre: Lanes, width: Lanes) -> Lanes:
-    """ln(base / prior)."""
-    unit = (deviate - centre) / width
-    exponent = 0.5 * (deviate * deviate - unit * unit) if prior.noisy else where(unit < 0.0, -np.inf, deviate - unit)
-    return ln(1 - prior.guided_share + prior.guided_share * exp(minimum(exponent, splat(600.0))) / width)
+def _own_change(
+    timeline: Timeline, law: Law, chain: Chain, stretch: Stretch, block: int, new: float, updates: np.ndarray
+) -> tuple[float, int]:
+    """The change in annealed ln P of the steps that invade the block. It lists their new BELOW and TOTAL."""
+    steps = chain.steps
+    change = 0.0
+    count = 0
+    for index in range(timeline.invasion_starts[block], timeline.invasion_starts[block + 1]):
+        step = chain.invasion_steps[timeline.invasions[index]]
+        if step != NONE:
+            stays_lowest = steps[BELOW, step] == 0 and new <= steps[OWN, step]
+            below = 0.0 if stays_lowest else sum_below(timeline, chain, step, new)
+            total = steps[TOTAL, step] - steps[OWN, step] + new
+            gain = log_selection(law, new, below, total, steps[PLACE, step])
+            gain -= log_selection(law, steps[OWN, step], steps[BELOW, step], steps[TOTAL, step], steps[PLACE, step])
+            change += gain * (1.0 if step < stretch.first else stretch.beta)
+            update = updates[count]
+            update.step, update.row, update.value, update.term = step, OWN, below, total
+            count += 1
+    return change, count
 
 
-@kernel
-def propose(prior: Prior, deviates: np.ndarray, proposals: np.ndarray, draws: np.ndarray, beta: float) -> float:
-    """For each block: a deviate from the base, its pressure, and the gains in annealed ln P that its two tests ask
-    for. Returns ln(base / prior) of the present deviates."""
-    for row in range(PROPOSAL_ROWS):
-        for block in range(proposals.shape[1]):
-            proposals[row, block] = next_uniform(draws)
-    total = splat(0.0)
-    for tile in range(proposals.shape[1] // LANES):
-        centre, width = load(prior.centres, tile), load(prior.widths, tile)
-        unit = deviate_of(load(proposals[DEVIATE], tile), load(proposals[_ANGLE], tile), prior.noisy)
-        deviate = where(load(proposals[_PRESSURE], tile) < prior.guided_share, centre + width * unit, unit)
-        present = _log_tilt(prior, load(deviates, tile), centre, width)
-        odds = beta * (_log_tilt(prior, deviate, centre, width) - present)
-        store(proposals[DEVIATE], tile, deviate)
-        store(proposals[_PRESSURE], tile, load(prior.scale, tile) * exp(prior.spread * deviate))
-        store(proposals[_FIRST_BAR], tile, ln(load(proposals[_FIRST_BAR], tile)) + odds)
-        store(proposals[_SECOND_BAR], tile, ln(load(proposals[_SECOND_BAR], tile)))
-        total += present
-    return lane_sum(total)
+@inline
+def _accept(chain: Chain, new: float, proposals: Proposals, tiles: int, updates: int) -> None:
+    steps = chain.steps
+    for index in range(tiles):
+        tile = proposals.tiles[unsigned(index)] >> LANES
+        store(steps[BELOW], tile, load(steps[BELOW], tile) + load(proposals.sums, index))
+    for update in proposals.updates[:updates]:
+        if update.row == OWN:
+            steps[OWN, update.step] = new
+            steps[BELOW, update.step] = update.value
+            steps[TOTAL, update.step] = update.term
+        else:
+            steps[update.row, update.step] = update.value
+            steps[RULE_TERM, update.step] = update.term
+
+
+@routine
+def propose(
+    prior: Prior, base: Base, chain: Chain, proposals: Proposals, count: int, newborn: int, beta: float
+) -> None:
+    """Draw from the base for the first `count` blocks. Those from index `newborn` on bear only on the stretch."""
+    for index in range(count):
+        proposals.factors[index] = proposals.quantiles[index] = draw(base, proposals.blocks[index], chain.random)
+        proposals.bars[0, index] = next_uniform(chain.random)
+        proposals.bars[1, index] = next_uniform(chain.random)
+    to_factors(prior, proposals.factors, count)
+    for index in range(0, count, LANES):
+        for test in range(2):
+            store_at(proposals.bars[test], index, ln(load_at(proposals.bars[test], index)))
+    for index in range(count):
+        block = proposals.blocks[index]
+        tilt = log_density(base, block, proposals.quantiles[index]) - log_density(base, block, chain.quantiles[block])
+        proposals.bars[0, index] += tilt * (1.0 if index < newborn else beta)
 
 
 @routine
 def move_pressures(
-    course: Course,
-    law: Law,
-    prior: Prior,
-    chain: Chain,
-    deviates: np.ndarray,
-    proposals: np.ndarray,
-    room: Room,
-    beta: float,
+    timeline: Timeline, law: Law, prior: Prior, chain: Chain, stretch: Stretch, proposals: Proposals, count: int
 ) -> None:
-    """Try each block's proposal in turn."""
-    steps, blocks, pending = chain.steps, len(course.invasion_starts) - 1, room.pending
-    for block in range(blocks):
-        if proposals[_VISIT, block] > prior.visits[block]:
-            continue
-        old, new = chain.thresholds[block], proposals[_PRESSURE, block] + prior.water[block]
-        (change, tiles), own_steps = _rank_change(course, law, chain, block, old, new, prior.floor, room), 0
-        for i in range(course.invasion_starts[block], course.invasion_starts[block + 1]):
-            step = chain.event_steps[course.invasions[i]]
-            if chain.path[step, OPTION] != NONE:
-                others, below = steps[TOTAL, step] - old, sum_below(course, chain, step, new)
-                change += log_selection(law, new, below, others + new, steps[PLACE, step])
-                change -= log_selection(law, old, steps[BELOW, step], others + old, steps[PLACE, step])
-                pending[own_steps, _STEP], pending[own_steps, _VALUE], pending[own_steps, _TERM] = step, below, others
-                own_steps += 1
-        count, old_terminal = own_steps, chain.thresholds[blocks + block]
-        if course.reinvasion:
-            set_threshold(course, chain, block, new)
-            set_threshold(course, chain, blocks + block, prior.alpha * proposals[_PRESSURE, block] + prior.water[block])
-            for threshold_row, row, was in (block, whole(LOWEST), old), (blocks + block, whole(HIGHEST), old_terminal):
-                gain, count = _rule_change(course, chain, threshold_row, row, was, pending, count)
-                change += gain
-        accepted = beta * change > proposals[_FIRST_BAR, block]
-        # The totals seldom decide, so they are a second test (delayed acceptance) that few proposals need.
-        if (
-            accepted
-            and -beta * law.inverse_c * _shift_totals(course, chain, block, new - old) < proposals[_SECOND_BAR, block]
-        ):
-            _shift_totals(course, chain, block, old - new)
-            accepted = False
+    """Try each proposal in turn."""
+    blocks = len(chain.quantiles)
+    for index in range(count):
+        block = proposals.blocks[index]
+        pressure = prior.scale[block] * proposals.factors[index]
+        old = chain.thresholds[block], chain.thresholds[blocks + block]
+        new = pressure + prior.water[block], prior.alpha * pressure + prior.water[block]  # Eq. 10, 16 and 17
+
+        tiles = _list_tiles(timeline, chain, block, min(old[0], new[0]), stretch.stop, proposals.tiles)
+        change = _rank_change(law, chain, stretch, old[0], new[0], prior.floor, proposals, tiles)
+        gain, updates = _own_change(timeline, law, chain, stretch, block, new[0], proposals.updates)
+        change += gain
+        for terminal in range(2 if timeline.reinvasion else 0):
+            row = whole(HIGHEST if terminal else LOWEST)
+            source = block + terminal * blocks
+            gain, updates = _rule_change(
+                timeline, chain, stretch, source, row, new[terminal], proposals.updates, updates
+            )
+            change += gain
+        accepted = change > proposals.bars[0, index]
+        if accepted:  # The totals seldom decide, so they are a second test (delayed acceptance).
+            for shift in new[0] - old[0], old[0] - new[0]:  # the second undoes the first
+                change = -law.inverse_c * _totals_change(timeline, chain, stretch, block, shift)
+                accepted &= change > proposals.bars[1, index]
+                if accepted:
+                    break
         if accepted:
-            deviates[block] = proposals[DEVIATE, block]
-            set_threshold(course, chain, block, new)
-            for i in range(tiles):
-                tile = room.tiles[unsigned(i)] >> LANES
-                store(steps[BELOW], tile, load(steps[BELOW], tile) + load(room.sums, i))
-            for i in range(count):
-                step = int(pending[i, _STEP])
-                if i < own_steps:
-                    steps[OWN, step], steps[BELOW, step] = new, pending[i, _VALUE]
-                    steps[TOTAL, step] = new + pending[i, _TERM]
-                else:
-                    steps[int(pending[i, _ROW]), step], steps[RULE_TERM, step] = pending[i, _VALUE], pending[i, _TERM]
-        elif course.reinvasion:
-            set_threshold(course, chain, block, old)
-            set_threshold(course, chain, blocks + block, old_terminal)
+            chain.quantiles[block] = proposals.quantiles[index]
+            _accept(chain, new[0], proposals, tiles, updates)
+        for terminal in range(2):
+            value = new[terminal] if accepted else old[terminal]
+            if chain.thresholds[block + terminal * blocks] != value:
+                _set_threshold(timeline, chain, block + terminal * blocks, value, stretch.stop)
 
 
 @routine
-def move_places(law: Law, steps: np.ndarray, count: int, uniforms: np.ndarray, draws: np.ndarray, beta: float) -> None:
-    """Try a fresh place within the invaded block for each step."""
-    for step in range(0, count, LANES):
-        for i in range(2 * LANES):
-            uniforms[i] = next_uniform(draws)
+def move_places(law: Law, chain: Chain, stretch: Stretch, start: int, uniforms: np.ndarray) -> None:
+    """Try a fresh place within the invaded block, for each step from `start` on."""
+    steps = chain.steps
+    for step in range(start, stretch.stop, LANES):
+        for index in range(2 * LANES):
+            uniforms[index] = next_uniform(chain.random)
         own, below, place = load_at(steps[OWN], step), load_at(steps[BELOW], step), load_at(steps[PLACE], step)
         fresh = load_at(uniforms, 0)
         change = where(below > 0.0, (law.inverse_c - 1) * ln((below + fresh * own) / (below + place * own)), 0.0)
-        store_at(steps[PLACE], step, where(beta * change > ln(load_at(uniforms, LANES)), fresh, place))
+        change *= where(lanes_between(0, stretch.first - step), 1.0, stretch.beta)
+        store_at(steps[PLACE], step, where(change > ln(load_at(uniforms, LANES)), fresh, place))

@@ -4,63 +4,75 @@ A large c explains such growth only by thresholds that rise in the order of inva
 one block form too many ramps and can hardly join them, so chains do far better if they start from the right ones.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
-from hpcmfp.percolation.chain.course import EVENT, RUN_STEP, STEP, Course
+from hpcmfp.percolation.chain.base import entry_pressures, quantiles_of
+from hpcmfp.percolation.chain.sampler import Target
+from hpcmfp.percolation.chain.state import FAULT_COST
 
+_FEWEST_STEPS = 100  # in a ramp, on average. Shorter ones form by themselves
+_OPTIMISM = 0.3  # nats a step, by which chains may beat a layout's prediction
+_DRAWS = 64
 _PLACES = 128  # at which a ramp may end
-_COSTS = np.arange(-1, 7, 0.5)  # of an invasion out of turn, in nats beyond the logarithm of the frontier's size
+_DISCOUNTS = -1.0, -0.5, 0.0, 0.5, 1.0  # nats. Chains find ways to cheapen an invasion out of turn, by about these
 
 
-def _least(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Of each block's values; inf if it has none."""
-    least = np.full(len(starts) - 1, np.inf)
-    np.minimum.at(least, np.repeat(np.arange(len(least)), np.diff(starts)), values[: starts[-1]])
-    return least
+class _Layout(NamedTuple):
+    bounds: np.ndarray  # the gaps at which ramps start, and the last one's end
+    log_evidence: float  # a rough prediction
 
 
-def _waits(course: Course) -> tuple[np.ndarray, np.ndarray]:
-    """For each block, the step from which it is on a frontier, and the middle of the gap that first invades it."""
-    gaps = course.gaps[:, EVENT].searchsorted(course.invasions, "right") - 1
-    invaded = _least((course.gaps[gaps, STEP] + course.gaps[gaps + 1, STEP] - 1) / 2, course.invasion_starts)
-    joined = _least(course.runs[:, RUN_STEP], course.run_starts[: len(course.invasion_starts)])
-    return np.minimum(joined, invaded), invaded
+def _layouts(target: Target) -> list[_Layout]:
+    """The cheapest ramps, by dynamic programming, at several prices for an invasion out of turn.
 
-
-def _ramp_ends(joined: np.ndarray, invaded: np.ndarray, steps: int, cost: float) -> tuple[float, ...]:
-    """The cheapest ramps. Each pays for sorting the blocks that join and are invaded in it, and `cost` for each that
-    joins in it and is invaded later."""
-    edges = np.unique(np.linspace(0, steps, _PLACES + 1).round())
+    A ramp pays for sorting the blocks that join and are invaded in it, and that price for each that is invaded later.
+    """
+    joined, invaded = target.waits()
+    ends, steps = target.timeline.gaps["step"], target.steps
+    places = np.unique(ends.searchsorted(np.linspace(0, steps, _PLACES + 1)))
+    edges = ends[places]
     counts = np.histogram2d(joined, np.minimum(invaded, steps), [edges, np.append(edges, steps + 1)])[0]
     before = np.pad(counts.cumsum(axis=0).cumsum(axis=1), (1, 0))  # joined before one edge, and invaded before another
-    least, previous = np.zeros(len(edges)), np.zeros(len(edges), int)
-    for end in range(1, len(edges)):
-        in_turn, ever, everyone = (before[end, column] - before[:end, column] for column in (end, -2, -1))
-        totals = least[:end] + gammaln(everyone + 1) - gammaln(everyone - in_turn + 1) + cost * (ever - in_turn)
-        least[end], previous[end] = totals.min(), totals.argmin()
-    ends = [len(edges) - 1]
-    while previous[ends[-1]]:
-        ends.append(previous[ends[-1]])
-    return tuple(edges[ends[::-1]])
+    frontier = (np.minimum(invaded, steps) - joined).sum() / steps + 1
+    price = np.log(frontier / 2) + min(np.log(target.model.c), FAULT_COST)
+    offset = gammaln(target.timeline.gaps["invasions"] + 1).sum() - steps * np.log(frontier) / target.model.c
+    found = {}
+    for discount in _DISCOUNTS:
+        least, previous = np.zeros(len(edges)), np.zeros(len(edges), int)
+        for end in range(1, len(edges)):
+            in_turn, ever, everyone = (before[end, column] - before[:end, column] for column in (end, -2, -1))
+            totals = least[:end] + gammaln(everyone + 1) - gammaln(everyone - in_turn + 1)
+            totals += (price - discount) * (ever - in_turn)
+            least[end], previous[end] = totals.min(), totals.argmin()
+        chosen = [len(edges) - 1]
+        while chosen[-1]:
+            chosen.append(previous[chosen[-1]])
+        found[tuple(chosen)] = _Layout(places[chosen[::-1]], offset - least[-1])
+    return list(found.values())
 
 
-def ramps(course: Course, draws: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Layouts from many ramps to few, given prior draws of T_e as (block, draw).
+def promising(target: Target, estimate: float) -> list[list[int]]:
+    """The bounds of the layouts that may beat an estimate. Ramps need the field to be free."""
+    if target.known is not None:
+        return []
+    layouts = [layout for layout in _layouts(target) if target.steps >= _FEWEST_STEPS * (len(layout.bounds) - 1)]
+    hopeful = any(layout.log_evidence + _OPTIMISM * target.steps > estimate for layout in layouts)
+    return [layout.bounds.tolist() for layout in layouts] if hopeful else []
 
-    Each gives a threshold for every block, and how many blocks share its ramp. Where that count is 0, the block is
-    not invaded in its ramp, and lies anywhere above that threshold.
-    """
-    (joined, invaded), steps = _waits(course), len(course.step_gaps)
-    frontier = np.maximum(np.minimum(invaded, steps) - joined, 0).sum() / steps + 1
-    for ends in dict.fromkeys(_ramp_ends(joined, invaded, steps, np.log(frontier) + cost) for cost in _COSTS):
-        levels, sizes, ramp_of = np.zeros(len(draws)), np.zeros(len(draws)), np.searchsorted(ends, joined, "right")
-        for ramp in np.unique(ramp_of[ramp_of < len(ends)]):
-            blocks = np.flatnonzero(ramp_of == ramp)
-            blocks = blocks[np.argsort(invaded[blocks], kind="stable")]
-            in_turn = invaded[blocks] < ends[ramp]
-            places = np.minimum(np.arange(len(blocks)), in_turn.sum()) + 0.5
-            levels[blocks], sizes[blocks] = np.quantile(draws[blocks], places / len(blocks)), in_turn * len(blocks)
-        yield levels, sizes
+
+def draw_ramps(target: Target, bounds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Quantiles as (block, draw): in each ramp, thresholds from the prior, sorted into the order of invasion."""
+    joined, invaded = target.waits()
+    prior, ends = target.prior, target.timeline.gaps["step"][bounds[1:]]
+    ramps = ends.searchsorted(joined, "right")
+    turns = np.where(invaded < np.append(ends, 0)[ramps], invaded, np.inf)
+    draws = np.empty((_DRAWS, target.blocks))
+    for draw in draws:
+        thresholds = entry_pressures(prior, random.uniform(1e-9, 1, target.blocks)) + prior.water
+        by_turn = np.lexsort([random.random(target.blocks), turns, ramps])
+        draw[by_turn] = thresholds[np.lexsort([thresholds, ramps])]
+        draw[:] = quantiles_of(prior, draw - prior.water)
+    return draws.T

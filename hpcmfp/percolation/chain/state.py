@@ -5,28 +5,32 @@ Eq. 20 is written as an integral over a place y in (0, 1) within the invaded blo
     ((B + T)^a - B^a) / total^a  =  integral of  a T (B + y T)^(a - 1) / total^a  dy,     a = 1 / c
 
 The chain carries y, so a change to the sums B below needs a product over steps but no power. Where B = 0 the
-integral is done instead. Impossible steps get a finite cost, and a chain that ends with one has weight zero.
+integral is done instead. What the model forbids is a *fault*: it has a finite cost, so chains can pass through it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.jit import inline, routine, unsigned
+from hpcmfp.numerics.bit_sets import pop
+from hpcmfp.numerics.jit import inline, unsigned
 from hpcmfp.numerics.lanes import LANES, Lanes, both, lane_min, lane_sum, lanes_between, load_at, splat, where
 from hpcmfp.numerics.vector_math import ln, minimum
-from hpcmfp.percolation.chain.course import END_RUN, ENTRY, FIRST_RUN, FLAGS, POSITION, SINGLES, SLOTS, STEP, Course
+from hpcmfp.percolation.chain.timeline import Timeline
 
-SELECTING, RELEASING = 1, 2  # flags: the entry counts when the step invades, and when it may lose a block
+FAULT_COST = 30.0  # nats
+
+# A step's two sets of entries: those that count when it invades, and when it may lose a block. Set i is flag 1 << i.
+SELECTING, RELEASING = range(2)
 
 # Rows of `steps`. A stray has OWN = TOTAL = 1 and BELOW = 0.
 OWN, BELOW, TOTAL, PLACE = range(4)
 LOWEST, HIGHEST, RULE_GAIN, RULE_TERM = range(4, 8)  # RULE_TERM is RULE_GAIN where the step follows the rule, else 0
-CONSTANT, LOG_PROPOSAL, OPTIONS, STEP_ROWS = range(8, 12)
+CONSTANT = 8  # the part of ln P - ln base that no threshold changes
+WEIGHT_ROW, FAULTS, STEP_ROWS = range(9, 12)  # its kind, as a row of `laws.law`; and its events that cannot happen
 
-# Columns of `path`. OPTION says which of the clusters beside the invaded block took it.
-INVADED, OPTION, LOST = range(3)
-NONE = -1  # no loss; as an option, a stray
+INVADED, LOST = range(2)  # columns of `path`
+NONE = -1
 
 
 class Law(NamedTuple):
@@ -35,21 +39,52 @@ class Law(NamedTuple):
     log_rule: float
     log_against_rule: float
     log_weights: np.ndarray  # rows as in `laws.law`
+    early_fault_cost: float
 
 
 class Chain(NamedTuple):
     path: np.ndarray  # for each step, events of its gap
     steps: np.ndarray
-    thresholds: np.ndarray  # T_e of each block, then T_t
-    run_values: np.ndarray
-    flags: np.ndarray
-    event_steps: np.ndarray  # the step of each event; NONE for a loss that no step makes
+    quantiles: np.ndarray  # of each block's entry pressure, under its prior
+    thresholds: np.ndarray  # by row
+    run_values: np.ndarray  # by place
+    sets: np.ndarray  # (SELECTING or RELEASING, word): each step's entries as a cluster's bit set
+    flags: np.ndarray  # the same, by entry
+    invasion_steps: np.ndarray  # by event
+    random: np.ndarray  # the state of the random numbers
+
+
+class Stretch(NamedTuple):
+    """Steps before `first` count in full, those up to `stop` to the power `beta`, and later ones not at all."""
+
+    first: int
+    stop: int
+    beta: float
 
 
 @inline
-def _members(course: Course, entry: np.ndarray, run: int) -> Lanes:
+def fault_cost(law: Law, beta: float) -> float:
+    """It may stay low until late, so that paths can still cross between orderings that no small change connects."""
+    return law.early_fault_cost + (FAULT_COST - law.early_fault_cost) * beta**16
+
+
+@inline
+def first_word(gap: Any, step: int) -> int:
+    """Where the step's sets start."""
+    return gap.word + (step - gap.step) * gap.words
+
+
+@inline
+def entry_of(timeline: Timeline, gap: Any, member: int) -> Any:
+    """The entry for a member of a cluster's bit set: a cell, or a node that is no invasion."""
+    node = member - 64 * gap.cell_words
+    return timeline.entries[unsigned(gap.entry + (member if node < 0 else gap.cells + node - gap.invasions))]
+
+
+@inline
+def _members(timeline: Timeline, entry: Any, run: int) -> Lanes:
     """Which of the LANES runs from this place on belong to the entry."""
-    return both(load_at(course.run_stops, run) > entry[POSITION], lanes_between(0, entry[END_RUN] - run))
+    return both(load_at(timeline.run_stops, run) > entry.position, lanes_between(0, entry.end_run - run))
 
 
 @inline
@@ -59,45 +94,73 @@ def _add_below(chain: Chain, run: int, members: Lanes, limit: float, running: La
 
 
 @inline
-def sum_below(course: Course, chain: Chain, step: int, limit: float) -> float:
+def slot_below(timeline: Timeline, chain: Chain, entry: Any, limit: float) -> float:
+    """The sum of the slot's thresholds that are under the limit."""
+    below = other = splat(0.0)
+    position = splat(entry.position)
+    run = entry.first_run
+    while run + 2 * LANES <= entry.end_run:  # two sums at a time, as each addition waits for the one before
+        below = _add_below(chain, run, load_at(timeline.run_stops, run) > position, limit, below)
+        other = _add_below(chain, run + LANES, load_at(timeline.run_stops, run + LANES) > position, limit, other)
+        run += 2 * LANES
+    while run < entry.end_run:
+        below = _add_below(chain, run, _members(timeline, entry, run), limit, below)
+        run += LANES
+    return lane_sum(below + other)
+
+
+@inline
+def least(timeline: Timeline, chain: Chain, entry: Any, sign: float) -> float:
+    """The least of sign x threshold in the entry; inf if it is empty."""
+    if entry.row >= 0:
+        return sign * chain.thresholds[unsigned(entry.row)]
+    found = splat(np.inf)
+    for run in range(entry.first_run, entry.end_run, LANES):
+        found = where(_members(timeline, entry, run), minimum(found, sign * load_at(chain.run_values, run)), found)
+    return lane_min(found)
+
+
+@inline
+def sum_below(timeline: Timeline, chain: Chain, step: int, limit: float) -> float:
     """The sum of the thresholds under the limit on the step's frontier, less its invaded block."""
-    gap, below, other, singles = course.gaps[course.step_gaps[step]], splat(0.0), splat(0.0), 0.0
-    for index in range(gap[ENTRY], gap[ENTRY] + gap[SINGLES]):
-        entry = course.entries[unsigned(index)]
-        value, flag = (
-            chain.run_values[unsigned(entry[FIRST_RUN])],
-            chain.flags[unsigned(entry[FLAGS] + step - gap[STEP])],
-        )
-        singles += value * ((value < limit) & flag & SELECTING)
-    for index in range(gap[ENTRY] + gap[SINGLES], gap[ENTRY] + gap[SINGLES] + gap[SLOTS]):
-        entry = course.entries[index]
-        if chain.flags[entry[FLAGS] + step - gap[STEP]] & SELECTING:
-            run, end, position = entry[FIRST_RUN], entry[END_RUN], splat(entry[POSITION])
-            while run + 2 * LANES <= end:  # two sums at a time, as each addition waits for the one before
-                below = _add_below(chain, run, load_at(course.run_stops, run) > position, limit, below)
-                other = _add_below(chain, run + LANES, load_at(course.run_stops, run + LANES) > position, limit, other)
-                run += 2 * LANES
-            while run < end:
-                below, run = _add_below(chain, run, _members(course, entry, run), limit, below), run + LANES
-    return lane_sum(below + other) + singles
+    gap = timeline.gaps[timeline.step_gaps[step]]
+    frontier = chain.sets[SELECTING, first_word(gap, step) :]
+    below = 0.0
+    for index in range(gap.cell_words):
+        word = frontier[index]
+        while word:
+            cell, word = pop(word, index)
+            entry = timeline.entries[unsigned(gap.entry + cell)]
+            if cell < gap.singles:
+                value = chain.thresholds[unsigned(entry.row)]
+                below += value * (value < limit)
+            else:
+                below += slot_below(timeline, chain, entry, limit)
+    return below
 
 
-@routine
-def extreme(course: Course, chain: Chain, step: int, row: int) -> float:
+@inline
+def extreme(timeline: Timeline, chain: Chain, step: int, row: int) -> float:
     """After the step's invasion: the LOWEST T_e on its frontier, or the HIGHEST T_t of its old blocks."""
-    number = course.step_gaps[step]
-    gap = course.gaps[number]
-    first_old = gap[ENTRY] + gap[SINGLES] + gap[SLOTS]
-    first, end = (gap[ENTRY], first_old) if row == LOWEST else (first_old, course.gaps[number + 1, ENTRY])
-    sign, least = (1.0, splat(np.inf)) if row == LOWEST else (-1.0, splat(0.0))
-    for index in range(first, end):
-        entry = course.entries[index]
-        if chain.flags[entry[FLAGS] + step - gap[STEP]] & RELEASING:
-            for run in range(entry[FIRST_RUN], entry[END_RUN], LANES):
-                least = where(
-                    _members(course, entry, run), minimum(least, sign * load_at(chain.run_values, run)), least
-                )
-    return sign * lane_min(least)
+    gap = timeline.gaps[timeline.step_gaps[step]]
+    cluster = chain.sets[RELEASING, first_word(gap, step) :]
+    sign = 1.0 if row == LOWEST else -1.0
+    found = np.inf
+    for index in range(0, gap.cell_words) if row == LOWEST else range(gap.cell_words, gap.words):
+        word = cluster[index]
+        while word:
+            member, word = pop(word, index)
+            found = min(found, least(timeline, chain, entry_of(timeline, gap, member), sign))
+    return sign * found
+
+
+@inline
+def lost_threshold(timeline: Timeline, chain: Chain, step: int) -> float:
+    """T_t of the block that the step loses, or 0."""
+    lost = chain.path[step, LOST]
+    if lost == NONE:
+        return 0.0
+    return chain.thresholds[timeline.event_rows[timeline.gaps[timeline.step_gaps[step]].event + lost]]
 
 
 @inline
@@ -114,15 +177,24 @@ def log_selection(law: Law, own: float, below: float, total: float, place: float
     return law.log_inverse_c + np.log(own / reach) + law.inverse_c * np.log(reach / total)
 
 
-@routine
-def log_ratio(law: Law, steps: np.ndarray, count: int) -> float:
-    """ln P(path) - ln q(path): what annealing raises from the power 0 to 1."""
+@inline
+def fault_count(steps: np.ndarray, first: int, stop: int) -> float:
     total = splat(0.0)
-    for step in range(0, count, LANES):
-        own, below = load_at(steps[OWN], step), load_at(steps[BELOW], step)
+    for step in range(first, stop, LANES):
+        total += where(lanes_between(0, stop - step), load_at(steps[FAULTS], step), 0.0)
+    return lane_sum(total)
+
+
+@inline
+def log_ratio(law: Law, steps: np.ndarray, first: int, stop: int) -> float:
+    """ln P - ln base of these steps' path, apart from faults: what annealing raises from the power 0 to 1."""
+    total = splat(0.0)
+    for step in range(first, stop, LANES):
+        own = load_at(steps[OWN], step)
+        below = load_at(steps[BELOW], step)
         reach = where(below > 0.0, below + load_at(steps[PLACE], step) * own, own)
         term = where(below > 0.0, law.log_inverse_c + ln(own / reach), 0.0)
-        term += law.inverse_c * ln(reach / load_at(steps[TOTAL], step)) + load_at(steps[RULE_TERM], step)
-        term += load_at(steps[CONSTANT], step) - load_at(steps[LOG_PROPOSAL], step)
-        total += where(lanes_between(0, count - step), term, 0.0)
+        term += law.inverse_c * ln(reach / load_at(steps[TOTAL], step))
+        term += load_at(steps[RULE_TERM], step) + load_at(steps[CONSTANT], step)
+        total += where(lanes_between(0, stop - step), term, 0.0)
     return lane_sum(total)

@@ -61,6 +61,7 @@ class MovieMaps:
         noise, seed = self.identity["fields"]["noise"], self.identity["seed"]
         # Not the stream of `hpcmfp simulate`, whose first field may be the very one that made the movie.
         self.fields = Fields(arrays.get("entry_pressure"), noise, seed, Stream.FIELDS)
+        self._has_chance = "gap_chance_log_probability" in store.result_arrays
         self._from_front = " The 3D lattice is seen from the front." * (len(shape) == 3)
 
     def _model(self, index: int) -> Model:
@@ -129,21 +130,28 @@ class MovieMaps:
     def _draw_costs(self, models: dict[int, Entry], scores: np.ndarray, figure: "Figure") -> None:
         movie, view = self.movie, self._view
         costs = -scores[movie.event_gaps][:, list(models)].T / np.diff(movie.starts)[movie.event_gaps]
-        panels, (low, high) = view.panels(figure, len(models)), np.percentile(costs, [2, 99.5])
-        top = max(high, low + 1)
+        panels = view.panels(figure, len(models))
+        low, high = np.nanpercentile(np.where(np.isfinite(costs), costs, np.nan), [2, 99.5])
+        style = {"cmap": _warm_colours(), "vmin": low, "vmax": max(high, low + 1)}
+        if self._has_chance:
+            style = {"cmap": "coolwarm", "vmin": -max(high, -low, 1), "vmax": max(high, -low, 1)}
         for axes, cost, model in zip(panels, costs, models.values(), strict=True):
             dearest = np.full(movie.shape, np.nan)
             np.fmax.at(dearest.reshape(-1), movie.blocks, cost)
-            image = view.show(axes, from_front(dearest, np.fmax), cmap=_warm_colours(), vmin=low, vmax=top)
+            image = view.show(axes, from_front(dearest, np.fmax), **style)
             _ring(axes, costliest(model))
         _titles(panels, [model["label"] for model in models.values()])
         figure.colorbar(image, ax=panels, label="nats for each event", aspect=30, pad=0.02, extend="both")
 
     def costs(self, models: dict[int, Entry], scores: np.ndarray) -> Plot:
-        caption = (
-            "The cost of each block's costliest event: -ln P of its gap, shared among that gap's events. "
-            "Rings mark the costliest gaps, which are labelled by frame."
-        )
+        caption = "The cost of each block's costliest event: -ln P of its gap, shared among that gap's events. "
+        if self._has_chance:
+            scores = scores - self.store.read("", "gap_chance_log_probability")
+            caption = (
+                "How much less probable the model finds each block's worst gap than uniform growth does, shared among "
+                "that gap's events. The model does better than uniform growth in blue, and worse in red. "
+            )
+        caption += "Rings mark the costliest gaps, which are labelled by frame."
         return Plot(
             "costs", caption + self._from_front, partial(self._draw_costs, dict(sorted(models.items())), scores)
         )

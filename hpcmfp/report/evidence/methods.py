@@ -12,6 +12,14 @@ _BANERJEE = (
     "Banerjee, I., Walter, P., Guthke, A., Mumford, K. G. and Nowak, W. (2022). The method of forced probabilities: "
     "a computation trick for Bayesian model evidence. Computational Geosciences."
 )
+_BENNETT = (
+    "Bennett, C. H. (1976). Efficient estimation of free energy differences from Monte Carlo data. "
+    "Journal of Computational Physics, 22, 245-268."
+)
+_DEL_MORAL = (
+    "Del Moral, P., Doucet, A. and Jasra, A. (2006). Sequential Monte Carlo samplers. "
+    "Journal of the Royal Statistical Society B, 68, 411-436."
+)
 _NEAL = "Neal, R. M. (2001). Annealed importance sampling. Statistics and Computing, 11, 125-139."
 
 
@@ -61,7 +69,8 @@ def _percolation(attributes: dict[str, Any], result: dict[str, Any], lattice: "L
 def _estimator(models: list[Entry]) -> Iterator[str]:
     exact = [model for model in models if model["uncertainty"] == 0 and "sweeps" not in model]
     annealed = [model for model in models if "sweeps" in model]
-    plain = [model for model in models if model not in exact and "sweeps" not in model]
+    sequential = [model for model in models if "populations" in model]
+    plain = [model for model in models if model not in exact and "members" in model]
 
     def subject(some: list[Entry]) -> str:
         return (
@@ -76,10 +85,22 @@ def _estimator(models: list[Entry]) -> Iterator[str]:
         yield (
             f"{subject(annealed)} was estimated by annealed importance sampling (Neal 2001), with "
             f"{_either(sorted(model['chains'] for model in annealed))} chains of up to "
-            f"{max(model['sweeps'] for model in annealed):,} sweeps. "
-            "Its uncertainty is an estimated 95th percentile of the absolute error, bias included."
+            f"{max(model['sweeps'] for model in annealed):,} sweeps."
         )
-    if guessed := sum(model["mode_spread"] is not None for model in annealed):
+    if windows := [model["windows"] for model in annealed if "windows" in model]:
+        yield (
+            f"The movie was cut into {_either(sorted(windows))} window{'s' * (max(windows) > 1)}. Each was annealed up "
+            "and down, given the earlier frames, and the two directions were combined by the acceptance ratio "
+            "(Bennett 1976)."
+        )
+    if sequential:
+        yield (
+            f"{subject(sequential)} was estimated by sequential Monte Carlo (Del Moral et al. 2006), with independent "
+            f"populations of {_either(sorted(model['chains'] for model in sequential))} members."
+        )
+    if annealed or sequential:
+        yield "Its uncertainty is an estimated 95th percentile of the absolute error, bias included."
+    if guessed := sum(model.get("ramps") or model.get("mode_spread") is not None for model in annealed):
         yield (
             f"For {guessed} of them, chains started near a field whose thresholds rose in the order of invasion, and "
             "their weights corrected for that."
@@ -104,5 +125,6 @@ def methods(attributes: dict[str, Any], result: dict[str, Any], lattice: "Lattic
     ]
     yield " ".join(sentences)
     yield _BANERJEE
-    if any("sweeps" in model for model in models):
-        yield _NEAL
+    for key, reference in {"windows": _BENNETT, "populations": _DEL_MORAL, "sweeps": _NEAL}.items():
+        if any(key in model for model in models):
+            yield reference

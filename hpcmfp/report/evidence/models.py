@@ -23,5 +23,6 @@ def leading(models: dict[int, Entry], count: int = IN_DETAIL) -> dict[int, Entry
 
 
 def costliest(model: Entry) -> list[dict[str, Any]]:
-    """Its three costliest gaps, of those that cost anything to speak of."""
-    return [gap for gap in model["costliest_gaps"][:3] if gap["log_probability"] < -0.05]
+    """Its three costliest gaps, of those that fall below chance by anything to speak of."""
+    gaps = model["costliest_gaps"][:3]
+    return [gap for gap in gaps if gap["log_probability"] - gap.get("chance_log_probability", 0) < -0.05]

@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcmfp.batch.store.store import Store
 from hpcmfp.errors import name_blocks
+from hpcmfp.report.evidence import parameters
 from hpcmfp.report.evidence import plots as evidence_plots
 from hpcmfp.report.evidence import rounds as evidence_rounds
 from hpcmfp.report.evidence.methods import methods
@@ -16,6 +17,10 @@ from hpcmfp.report.render.parts import Part, Plot, Section, Table
 
 _MILESTONES = 5
 _RANKED_IN_PLOT = 20
+_RERUN = (
+    "Warning: version 0.1 annealed these estimates. It could be tens of nats too low and still say that it had "
+    "converged. They are shown as they were stored. Run the study again into a new --out before you use them."
+)
 
 
 def _ranking_table(models: list[Entry]) -> Table:
@@ -27,13 +32,17 @@ def _ranking_table(models: list[Entry]) -> Table:
         "ln evidence": logarithms(models, "log_evidence"),
         "uncertainty": [model["uncertainty"] for model in models],
         "converged": [model["converged"] for model in models],
-        "ESS": [model["effective_sample_size"] for model in models],
+        "ESS": [model["effective_sample_size"] if "members" in model else None for model in models],
         "log10 BF": logarithms(models, "log10_bayes_factor"),
         "against it": [model["jeffreys"] for model in models],
         "P(model)": [model["posterior_probability"] for model in models],
     }
     formats = {"ln evidence": "z.2f", "uncertainty": "z.2f", "ESS": "z.1f", "log10 BF": "z.2f", "P(model)": ".3g"}
-    caption = "Evidence in nats, effective sample size (ESS), and Bayes factor (BF) against the leader."
+    caption = "Evidence in nats, and Bayes factor (BF) against the leader."
+    if any("members" in model and model["uncertainty"] != 0 for model in models):
+        caption += " ESS is the effective sample size of a plain mean."
+    else:
+        del columns["ESS"]
     return Table("ranking", caption, columns, formats)
 
 
@@ -43,18 +52,11 @@ def _verdict(result: dict[str, Any]) -> Iterator[str]:
             "Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly. "
             'Use the default, method = "annealed".'
         )
-    elif any(
-        not (model["converged"] or model.get("limited_by_modes")) and model["log_evidence"] is not None
-        for model in result["models"]
-    ):
+    elif labels := [model["label"] for model in possible(result["models"]).values() if not model["converged"]]:
+        which = "; ".join(labels[:IN_DETAIL]) + " and others" * (len(labels) > IN_DETAIL)
         yield (
-            f"Not converged: the budget ran out before the tolerance of {result['tolerance']:.2g} nats was met. "
+            f"Not converged for {which}: the budget ran out before the tolerance was met. "
             "Repeat the run with a larger estimator.budget to go on from here."
-        )
-    if labels := [model["label"] for model in result["models"] if model.get("limited_by_modes")]:
-        yield (
-            f"Not converged for {'; '.join(labels)}: very different fields explain the movie about equally well, and "
-            "chains cannot pass between them. The uncertainty allows for that, and a larger budget would not halve it."
         )
     labels_by_zero: dict[str, list[str]] = {}
     for model in result["models"]:
@@ -72,7 +74,12 @@ def _verdict(result: dict[str, Any]) -> Iterator[str]:
     for model in result["models"]:
         if model["upper_bound"] is not None:
             yield f"{model['label']} has ln evidence below {model['upper_bound']:.1f}, and is ranked by that bound."
-    if result["best_model"] is None:
+    if not (result.get("flicker") or {}).get("is_certain", True):
+        yield (
+            "No best model: flicker was set aside, and brief re-invasions may have gone with it. Run the study with "
+            "movie.persistence = 1 and with 2, and trust a ranking that holds for both."
+        )
+    elif result["best_model"] is None:
         yield "No best model: these estimates cannot tell."
     else:
         yield f"Best model: {result['models'][result['best_model']]['label']}"
@@ -103,6 +110,7 @@ def _frame_by_frame(models: list[Entry], frames: np.ndarray, events: np.ndarray,
     running = np.cumsum(scores[:, list(leaders)], axis=0).T
     exact = all(model["gap_scores"] == "log evidence" for model in leaders.values())
     meaning = "ln evidence" if exact else "posterior-mean log probability, which is not evidence"
+    rough = not all(model["converged"] for model in leaders.values())
     which = f" The best {len(leaders)} models are shown." * (len(leaders) < len(possible(models)))
     caption = f"The running sum of {meaning}.{which}"
 
@@ -117,6 +125,7 @@ def _frame_by_frame(models: list[Entry], frames: np.ndarray, events: np.ndarray,
             " Diamonds mark the evidence, which counts that cost."
         )
     parts: list[Part] = [
+        *["The curves of estimates that have not converged may be far too low."] * rough,
         Plot("by-frame", caption, partial(evidence_plots.by_frame, leaders, frames, running, exact)),
         Table("milestones", f"The running sum of {meaning}.{which}", columns, dict.fromkeys(columns, "z.1f")),
         Table("by-frame", f"Each gap's {meaning}.", by_frame, reach="csv"),
@@ -136,9 +145,14 @@ def _costliest(leaders: dict[int, Entry]) -> Table:
         "frame": [gap["frame"] for _, gap in gaps],
         "events": [gap["events"] for _, gap in gaps],
         "ln P": [gap["log_probability"] for _, gap in gaps],
+        "uniform growth": [gap.get("chance_log_probability") for _, gap in gaps],
         "what happened": [account(gap) for _, gap in gaps],
     }
-    return Table("costliest", "The gaps that cost most nats for each event.", columns, {"ln P": "z.1f"})
+    caption = "The gaps that the model explains worst, for each of their events, beside uniform growth."
+    if not any(columns["uniform growth"]):
+        del columns["uniform growth"]
+        caption = "The gaps that cost most nats for each event."
+    return Table("costliest", caption, columns, {"ln P": "z.1f", "uniform growth": "z.1f"})
 
 
 def _conventions(models: list[Entry]) -> Iterator[Table]:
@@ -159,7 +173,13 @@ def _conventions(models: list[Entry]) -> Iterator[Table]:
 def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
     models, (first, last) = result["models"], result["frames"]
     scope = f"Frames {first} to {last}, {result['events']:,} events, method {result['method']}."
-    yield Section("Ranking", [scope, _ranking_table(models), "\n".join(_verdict(result)), *_ranking_plots(models)])
+    annealed = result["method"] == "annealed" and any(model["uncertainty"] != 0 for model in models)
+    warnings = [_RERUN] * (annealed and "computation" not in store.attributes["identity"])
+    yield Section(
+        "Ranking", [*warnings, scope, _ranking_table(models), "\n".join(_verdict(result)), *_ranking_plots(models)]
+    )
+
+    yield from parameters.section(store, models)
 
     arrays, about = store.kept("data") or ({}, {})
     frames, events, scores = (store.read("", name) for name in ("frame", "gap_events", "gap_log_probability"))

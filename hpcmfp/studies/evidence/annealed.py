@@ -1,45 +1,49 @@
-"""The default estimator: ever longer rounds of annealed chains, until the tolerance is met or the budget is spent."""
+"""The default estimator: rounds of work for each model, until its tolerance is met or its budget is spent."""
 
 import math
+from itertools import count
+from operator import call
 
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.progress import say
-from hpcmfp.batch.store.store import Round
-from hpcmfp.errors import InputError
-from hpcmfp.evidence.annealing import FIRST_SWEEPS, Trace
-from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.batch.store.store import Round, Variable
+from hpcmfp.evidence.brackets import WELL_ABOVE
+from hpcmfp.evidence.ranking import Estimate, beats
+from hpcmfp.evidence.trace import Trace
 from hpcmfp.studies.evidence import plain
-from hpcmfp.studies.evidence.ladder import Ladder
 from hpcmfp.studies.evidence.problem import EvidenceProblem
-from hpcmfp.studies.evidence.summary import Finding
+from hpcmfp.studies.evidence.refinement import Finding, Order, Refinement
 
-_USUAL_BUDGET = 6e9
+COMPUTATION = 2  # its version: chunks of another are never reused
+
+_SHARE_OF_DISTANCE = 0.05  # from the leader: by default, a model that is far behind needs no more precision
+_LEAST_BUDGET = 6e9  # moves
+_BUDGET_FOR_EACH_EVENT, _BUDGET_ONCE_BEATEN = 2e7, 1e6
+_OVERDRAFT = 4  # times the default budget, for a round that should meet the tolerance
+_MOST_REHEARSED, _MOST_SHOWN = 4, 5  # models
 
 
-def _uncertain_models(problem: EvidenceProblem) -> list[int]:
+def uncertain_models(problem: EvidenceProblem) -> list[int]:
     return [model for model in range(len(problem.labels)) if not problem.is_exact(model)]
 
 
-def prepare(problem: EvidenceProblem) -> None:
-    """Fill in the default tolerance, chains and budget, and refuse what cannot be annealed."""
-    estimator = problem.estimator
-    # Chance alone moves a sum over events by the order of the root of their count. This is a sixth of that.
-    estimator.tolerance = estimator.tolerance or round(max(math.sqrt(problem.events.sum()) / 6, 0.5), 1)
-    least = 0.0
-    for annealer in map(problem.annealer, _uncertain_models(problem)):
-        together = annealer.chains_together
-        estimator.chains = math.ceil((estimator.chains or annealer.chains) / together) * together
-        least = max(least, FIRST_SWEEPS * annealer.sweep_work * estimator.chains)
-    estimator.budget = estimator.budget or max(_USUAL_BUDGET, 5 * least)  # two rounds, which an uncertainty needs
-    if least > estimator.budget:
-        raise InputError(f"The shortest chains take {least:.2g} moves. Raise estimator.budget well above that.")
+def _tolerance(problem: EvidenceProblem, value: float, leader: float) -> float:
+    distance = leader - value if math.isfinite(value) else 0.0
+    return problem.estimator.tolerance or max(problem.usual_tolerance, _SHARE_OF_DISTANCE * distance)
+
+
+def _budget(problem: EvidenceProblem, is_last: bool = False, is_beaten: bool = False) -> float:
+    """A model that has already lost is refined only for the record, and so gets less."""
+    for_each_event = _BUDGET_ONCE_BEATEN if is_beaten else _BUDGET_FOR_EACH_EVENT
+    usual = max(_LEAST_BUDGET, for_each_event * float(problem.events.sum()))
+    return problem.estimator.budget or usual * (_OVERDRAFT if is_last else 1)
 
 
 def _without_annealing(problem: EvidenceProblem, engine: Engine) -> dict[int, Finding]:
-    """A plain mean for every model, where that may suffice; else just the exact models."""
-    if problem.plain_may_suffice:
+    """A plain mean for every model, where that is worth having; else just the exact models."""
+    if problem.starts_plain:
         return dict(enumerate(plain.estimate(problem, engine, problem.usual_members)))
     exact = [model for model in range(len(problem.labels)) if problem.is_exact(model)]
     traces = {model: Trace(*(values[0] for values in problem.trace(model, np.arange(1)))) for model in exact}
@@ -48,41 +52,120 @@ def _without_annealing(problem: EvidenceProblem, engine: Engine) -> dict[int, Fi
 
 
 def outline(problem: EvidenceProblem) -> list[Round]:
-    """Chains stop at the tolerance, which cannot be foreseen, so only their budget bounds the work."""
-    tolerance, budget = problem.estimator.tolerance, problem.estimator.budget
-    assert tolerance is not None and budget is not None
-    rounds = [plain.scoring_round(problem, problem.usual_members)] if problem.plain_may_suffice else []
-    for model in _uncertain_models(problem):
-        rounds += Ladder(problem, model, problem.annealer(model), tolerance, budget).bounds()
+    """As short rehearsals predict it. Of many models a few are rehearsed, and each stands for its neighbours."""
+    rounds = [plain.scoring_round(problem, problem.usual_members)] if problem.starts_plain else []
+    models = uncertain_models(problem)
+    groups = np.array_split(models, min(len(models), _MOST_REHEARSED)) if models else []
+    rehearsals = [problem.refinement(int(group[len(group) // 2])).rehearse() for group in groups]
+    leader = max((rehearsal.log_evidence for rehearsal in rehearsals), default=0.0)
+    for group, rehearsal in zip(groups, rehearsals, strict=True):
+        tolerance = _tolerance(problem, rehearsal.log_evidence, leader)
+        for model in group:
+            rounds += rehearsal.rounds(f"model{model}", tolerance, _budget(problem))
     return rounds
 
 
+class _Standings:
+    """Every model's estimate so far."""
+
+    def __init__(self, problem: EvidenceProblem, plain_findings: dict[int, Finding]) -> None:
+        self.problem, self.plain = problem, plain_findings
+        self.refinements: dict[int, Refinement] = {
+            model: problem.refinement(model) for model in uncertain_models(problem)
+        }
+
+    def keeps_plain(self, model: int) -> bool:
+        """Whether the plain mean is the better estimate: the chains have not been run, or have found nothing."""
+        if model not in self.plain or model not in self.refinements:
+            return model in self.plain
+        refinement, mean = self.refinements[model], self.plain[model].estimate
+        return not refinement.spent or refinement.estimate.log_evidence == -math.inf < mean.log_evidence
+
+    def _estimate(self, model: int) -> Estimate:
+        if self.keeps_plain(model):
+            return self.plain[model].estimate
+        found = self.refinements[model].estimate
+        if model in self.plain and found.uncertainty is not None:
+            shortfall = self.plain[model].estimate.log_evidence - WELL_ABOVE - found.log_evidence
+            return found._replace(uncertainty=found.uncertainty + max(shortfall, 0.0))
+        return found
+
+    def judged(self) -> list[tuple[Estimate, float]]:
+        """Each model's estimate, and its tolerance."""
+        estimates = list(map(self._estimate, range(len(self.problem.labels))))
+        leader = max(found.log_evidence for found in estimates)
+        judged = []
+        for found in estimates:
+            value = found.log_evidence if found.upper_bound is None else found.upper_bound
+            tolerance = _tolerance(self.problem, value, leader)
+            converged = found.uncertainty is not None and found.uncertainty <= tolerance
+            judged.append((found._replace(converged=converged), tolerance))
+        return judged
+
+    def orders(self) -> dict[str, Order]:
+        """For the next round, by the index of the model."""
+        judged, orders = self.judged(), {}
+        for model, refinement in self.refinements.items():
+            found, tolerance = judged[model]
+            if found.converged and (refinement.spent or self.problem.plain_may_suffice):
+                continue
+            if found.uncertainty and refinement.estimate.uncertainty:  # aim lower, while the plain mean is above
+                tolerance *= min(refinement.estimate.uncertainty / found.uncertainty, 1.0)
+            proposal = refinement.propose(tolerance)
+            if proposal is None:
+                continue
+            budget = _budget(self.problem, proposal.is_last, any(beats(other, found) for other, _ in judged))
+            if proposal.work is None or refinement.spent + proposal.work <= budget:
+                orders[str(model)] = proposal.order
+        return orders
+
+    def variables(self) -> dict[str, Variable]:
+        estimates = [found for found, _ in self.judged()]
+        spent = [self.refinements[model].spent if model in self.refinements else 0 for model in range(len(estimates))]
+        columns = {
+            "log_evidence": ([found.log_evidence for found in estimates], "the estimate after this round"),
+            "uncertainty": ([found.uncertainty for found in estimates], "nats; NaN where it cannot be judged yet"),
+            "moves": (spent, "the work of the rounds so far"),
+        }
+        return {name: Variable(("model",), np.array(values, float), about) for name, (values, about) in columns.items()}
+
+    def show(self) -> None:
+        measured = [(found, model) for model, (found, _) in enumerate(self.judged()) if found.uncertainty is not None]
+        for found, model in sorted(measured, key=lambda pair: -pair[0].log_evidence)[:_MOST_SHOWN]:
+            label = self.problem.labels[model]["label"]
+            say(f"  {label}: {found.log_evidence:.1f} +/- {found.uncertainty:.1f}{', converged' * found.converged}")
+
+
 def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
-    tolerance, budget = problem.estimator.tolerance, problem.estimator.budget
-    assert tolerance is not None and budget is not None
-    findings, begun = _without_annealing(problem, engine), engine.store.attributes["rounds"]
-    errors = {model: found.estimate.uncertainty for model, found in findings.items()}
-    settled = {model for model, error in errors.items() if error is not None and error <= tolerance}
-    ladders = [
-        Ladder(problem, model, problem.annealer(model), tolerance, budget)
-        for model in _uncertain_models(problem)
-        if model not in settled or f"model{model}_sweeps{FIRST_SWEEPS}" in begun
-    ]
-    for number in range(1, 100):
-        # The longest first, so that no worker is left with one at the end.
-        climbing = [(ladder, work) for ladder in ladders if (work := ladder.next_round(engine.store))]
-        climbing.sort(key=lambda pair: -pair[0].sweeps * pair[0].annealer.sweep_work)
-        if not climbing:
+    store = engine.store
+    standings = _Standings(problem, _without_annealing(problem, engine))
+    refinements = standings.refinements
+    for number in count(1):
+        # A round that the store has begun comes first, whatever tolerance or budget it was begun under.
+        begun = store.kept(f"round{number}")
+        orders = begun[1]["orders"] if begun else standings.orders()
+        if not orders:
             break
-        engine.fill(f"annealing round {number}", [work for _, work in climbing])
-        for ladder, work in climbing:
-            ladder.learn(engine.store, work)
-            say(f"  {ladder}")
-    for ladder in ladders:  # a plain mean stays if it is possible where the chains found nothing
-        if (
-            ladder.model not in findings
-            or findings[ladder.model].estimate.log_evidence == -math.inf
-            or ladder.estimate.uncertainty is not None
-        ):
-            findings[ladder.model] = ladder.finding()
-    return [findings[model] for model in range(len(problem.labels))]
+        if not begun:
+            store.keep(f"round{number}", {}, {"orders": orders})
+        tasks = [(refinements[int(model)], f"round{number}/model{model}", order) for model, order in orders.items()]
+        engine.fill(f"round {number}", [refinement.round(store, group, order) for refinement, group, order in tasks])
+        for refinement, group, order in tasks:
+            refinement.learn(store, group, order)
+        standings.show()
+        if not store.kept(f"round{number}/standings"):
+            store.keep(f"round{number}/standings", standings.variables(), {})
+
+    refined = {model: refinement for model, refinement in refinements.items() if not standings.keeps_plain(model)}
+    closing = {model: refinement.closing_tasks(store) for model, refinement in refined.items()}
+    results = iter(engine.map("posterior", call, [task for tasks in closing.values() for task in tasks]))
+    findings = []
+    for model, (found, tolerance) in enumerate(standings.judged()):
+        finding = (
+            refined[model].finding([next(results) for _ in closing[model]])
+            if model in refined
+            else standings.plain[model]
+        )
+        effort = finding.effort | ({} if problem.is_exact(model) else {"tolerance": tolerance})
+        findings.append(finding._replace(estimate=found, effort=effort))
+    return findings

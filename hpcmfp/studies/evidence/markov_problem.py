@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 from hpcmfp.batch.store.store import Variable
 from hpcmfp.config import AnyCase, FilePath, Section, Seed, strict_json, validate
 from hpcmfp.errors import InputError
-from hpcmfp.evidence.annealing import Trace
 from hpcmfp.evidence.markov import MarkovModel, MarkovScorer
-from hpcmfp.evidence.markov_annealer import MarkovAnnealer
+from hpcmfp.evidence.trace import Trace
 from hpcmfp.readers.movies.arrays import read_array
+from hpcmfp.studies.evidence.markov_refinement import USUAL_CHAINS, MarkovRefinement
 from hpcmfp.studies.evidence.problem import EstimatorSection
 from hpcmfp.studies.user_code import load_object
 
@@ -70,7 +70,12 @@ def _fingerprint(scorer: MarkovScorer) -> str:
 
 
 class MarkovProblem:
-    holds_gil = plain_may_suffice = True
+    holds_gil = starts_plain = True
+    plain_may_suffice = False  # it can miss a narrow mode, and seem precise
+    flicker: dict[str, Any] | None = None
+    is_certain = True
+    usual_tolerance = 0.5
+    usual_chains = USUAL_CHAINS
 
     def __init__(self, raw: dict[str, Any]) -> None:
         config = validate(_MarkovConfig, raw)
@@ -106,14 +111,17 @@ class MarkovProblem:
         terms = self.scorers[model].by_gap(self.scorers[model].quantiles(members))
         return Trace(terms, np.zeros_like(terms))
 
-    def annealer(self, model: int) -> MarkovAnnealer:
-        return MarkovAnnealer(self.scorers[model])
+    def refinement(self, model: int) -> MarkovRefinement:
+        return MarkovRefinement(self.scorers[model], self.estimator.chains or self.usual_chains)
 
-    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+    def chance_scores(self, model: int) -> np.ndarray:
+        return np.zeros(len(self.frames))
+
+    def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         return {}
 
     def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
-        axes = ("frame", *(f"axis_{axis}" for axis in range(1, self.states.ndim)))
+        axes = ("state", *(f"axis_{axis}" for axis in range(1, self.states.ndim)))
         return {"states": Variable(axes, self.states, "as observed")}, {}
 
     def log_orderings(self, model: int) -> float | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,19 +12,21 @@ from hpcmfp.batch.progress import say
 from hpcmfp.batch.store.store import Variable
 from hpcmfp.config import AnyCase, Section, Seed, strict_json, validate
 from hpcmfp.errors import InputError
-from hpcmfp.evidence.annealing import Trace
-from hpcmfp.percolation import ImpossibleMovie, Model, Scorer, make_plan
-from hpcmfp.percolation.chain import PercolationAnnealer
-from hpcmfp.percolation.chain.course import Course, lay_out
+from hpcmfp.evidence.trace import Trace
+from hpcmfp.percolation import Fields, ImpossibleMovie, Model, Scorer, make_plan
+from hpcmfp.percolation.chain.sampler import Target
+from hpcmfp.percolation.chain.timeline import Timeline, lay_out
 from hpcmfp.percolation.inspection import SHRINKS, longest_window
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan.plan import STATE_BUDGET, Plan
 from hpcmfp.studies.evidence.movie_section import MovieSection
 from hpcmfp.studies.evidence.percolation_config import FieldsSection, expand_models
 from hpcmfp.studies.evidence.problem import EstimatorSection
+from hpcmfp.studies.evidence.window_refinement import USUAL_CHAINS, WindowRefinement
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
 _BLOCKS_SHOWN = 10
+_CHANCE_BEAM_WIDTH = 32
 
 
 class _EstimatorSection(EstimatorSection):
@@ -56,6 +59,7 @@ def _labels(models: list[Model]) -> list[dict[str, Any]]:
 
 class PercolationProblem:
     holds_gil = False
+    usual_chains = USUAL_CHAINS
 
     def __init__(self, raw: dict[str, Any]) -> None:
         config = validate(EvidenceConfig, raw)
@@ -64,6 +68,8 @@ class PercolationProblem:
         self.fields = config.fields.fields(config.seed)
         read = config.movie.read()
         movie, self.lattice, self.notes = read.movie, read.lattice(self.fields), read.reader.notes
+        self.is_certain = read.flicker.is_certain or config.movie.persistence is not None
+        self.flicker: dict[str, Any] | None = read.flicker.summary() | {"is_certain": self.is_certain}
         for note in self.notes:
             say(note)
         self.movie = movie.on(self.lattice)
@@ -116,10 +122,13 @@ class PercolationProblem:
         self.member_seconds = sum(scorer.member_seconds for _, scorer in self._scorers)
         exact = all(map(self.is_exact, range(len(self.models))))
         self.usual_members = 1 if exact else 32 if self.fields.fixed else 1000
-        self.plain_may_suffice = self.fields.fixed and all(
+        # Chance alone moves a sum over events by the order of the root of their count. This is a sixth of that.
+        self.usual_tolerance = round(max(math.sqrt(self.events.sum()) / 6, 0.5), 1)
+        self.starts_plain = self.plain_may_suffice = self.fields.fixed and all(
             gap.is_easy for plan in plans.values() for gap in plan.sampled
         )
-        self._courses: dict[Rules, Course] = {}
+        self._timelines: dict[Rules, Timeline] = {}
+        self._chance_scores: dict[Model, np.ndarray] = {}
 
     def scorer(self, model: int) -> tuple[Scorer, int] | None:
         """The model's scorer and its place in it, unless it cannot follow the movie."""
@@ -141,23 +150,35 @@ class PercolationProblem:
         zero = np.isin(self.frames, [problem.frame for problem in self._refusals[self.models[model].rules].problems])
         return Trace(*(np.tile(np.where(zero, -np.inf, np.nan), (2, len(members), 1))))
 
-    def annealer(self, model: int) -> PercolationAnnealer:
-        settings, found = self.models[model], self.scorer(model)
+    def _plan(self, model: int) -> Plan:
+        found = self.scorer(model)
         assert found is not None
-        if settings.rules not in self._courses:
-            self._courses[settings.rules] = lay_out(found[0].plan)
-        return PercolationAnnealer(found[0].plan, self._courses[settings.rules], settings, self.fields)
+        return found[0].plan
 
-    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+    def refinement(self, model: int) -> WindowRefinement:
+        plan = self._plan(model)
+        if plan.rules not in self._timelines:
+            self._timelines[plan.rules] = lay_out(plan)
+        target = Target.of(plan, self._timelines[plan.rules], self.models[model], self.fields)
+        return WindowRefinement(target, self.fields.seed, self.estimator.chains or self.usual_chains)
+
+    def chance_scores(self, model: int) -> np.ndarray:
+        """Those of uniform growth: with equal thresholds and c = 1, every frontier block is as likely."""
+        kept = self.models[model].model_dump(include={"neighbours", "reinvasion", "stray_rate", "mobility"})
+        uniform = Model(c=1, gravity=0, **kept)
+        if uniform not in self._chance_scores:
+            scorer = Scorer(self._plan(model), [uniform], Fields(np.ones(self.lattice.shape)), _CHANCE_BEAM_WIDTH)
+            self._chance_scores[uniform] = scorer.by_gap([0])[0][0, :, 0]
+        return self._chance_scores[uniform]
+
+    def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         if not posteriors:
             return {}
         moments = np.full((2, len(self.models), *self.lattice.shape), np.nan, np.float32)
         for model, learned in posteriors.items():
-            found = self.scorer(model)
-            assert found is not None
-            blocks = found[0].plan.blocks
             moments[:, model] = self.fields.moments(self.models[model].medium, self.lattice)
-            moments[:, model].reshape(2, -1)[:, blocks] = np.array(learned)[:, : len(blocks)]
+            known = np.isfinite(learned[0])
+            moments[:, model].reshape(2, -1)[:, self._plan(model).blocks[known]] = np.array(learned)[:, known]
         axes = ("model", "row", "column", "layer")[: moments.ndim - 1]
         return {
             f"entry_pressure_{name}": Variable(axes, values, f"posterior {name} of P_e, in cm of water")
@@ -169,7 +190,7 @@ class PercolationProblem:
         axes = ("row", "column", "layer")[: len(lattice.shape)]
         arrays = {
             "initial": Variable(("initial_block",), movie.initial, "flat indices of the first frame's gas"),
-            "starts": Variable(("frame",), movie.starts, "count of events up to each frame"),
+            "starts": Variable(("picture",), movie.starts, "count of events up to each frame"),
             "blocks": Variable(("event",), movie.blocks, "flat index of the block that changes"),
             "invades": Variable(("event",), movie.invades, "False where the block is lost"),
             "sources": Variable(("source",), lattice.sources, "flat indices"),

@@ -11,12 +11,12 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Output, Round, Store
-from hpcmfp.evidence.annealing import Trace, mean_trace
 from hpcmfp.evidence.ranking import Estimate, plain_estimates
+from hpcmfp.evidence.trace import Trace, adding_up_to, mean_increments
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.studies.evidence.problem import EvidenceProblem
-from hpcmfp.studies.evidence.summary import Finding
+from hpcmfp.studies.evidence.refinement import Finding
 
 _TASK_SECONDS = 2.0
 _FEWEST_CHUNKS, _MOST_CHUNKS = 16, 4096
@@ -42,11 +42,22 @@ class _ScoreMembers:
 
 @dataclass
 class _TraceMembers:
-    problem: EvidenceProblem
+    """The heavy members count for themselves, and the first few for all the others."""
 
-    def __call__(self, task: tuple[int, np.ndarray]) -> Trace:
-        members, repeats = np.unique(task[1], return_counts=True)
-        return mean_trace(self.problem.trace(task[0], members), repeats)
+    problem: EvidenceProblem
+    members: int
+
+    def __call__(self, task: tuple[int, np.ndarray, float]) -> Trace:
+        model, drawn, log_evidence = task
+        heavy, repeats = np.unique(drawn, return_counts=True)
+        others = np.setdiff1d(np.arange(min(len(heavy) + len(drawn), self.members)), heavy)
+        scores = self.problem.trace(model, np.append(heavy, others))
+        if np.isnan(scores.log_probability).any():  # the model cannot follow the movie at all
+            return Trace(*(values[0] for values in scores))
+        counts = np.append(np.ones(len(heavy)), np.full(len(others), (self.members - len(heavy)) / max(len(others), 1)))
+        increments = mean_increments(scores.log_probability, counts / self.members)
+        increments = adding_up_to(log_evidence, increments, self.problem.events)
+        return Trace(increments, np.average(scores.strays[: len(heavy)], axis=0, weights=repeats))
 
 
 def _stored(store: Store) -> Iterator[np.ndarray]:
@@ -83,9 +94,10 @@ def _estimates(problem: EvidenceProblem, engine: Engine, members: int) -> tuple[
 
 
 def _traces(problem: EvidenceProblem, engine: Engine, sums: LogMeanExp) -> list[Trace]:
-    """Posterior means, from a few members that are drawn by weight and scored again."""
+    """From a few members that are scored again, gap by gap."""
     members = _resample(engine.store, sums, int(np.clip(_TRACE_SECONDS / problem.member_seconds, 2, _MOST_TRACED)))
-    return engine.map("gap scores", _TraceMembers(problem), list(enumerate(members)))
+    tasks = list(zip(range(len(members)), members, sums.value.tolist(), strict=True))
+    return engine.map("gap scores", _TraceMembers(problem, sums.count), tasks)
 
 
 def estimate(problem: EvidenceProblem, engine: Engine, members: int) -> list[Finding]:

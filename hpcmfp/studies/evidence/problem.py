@@ -7,13 +7,14 @@ from pydantic import Field, model_validator
 
 from hpcmfp.batch.store.store import Variable
 from hpcmfp.config import AnyCase, Count, Section
-from hpcmfp.evidence.annealing import Annealer, Trace
+from hpcmfp.evidence.trace import Trace
+from hpcmfp.studies.evidence.refinement import Refinement
 
 
 class EstimatorSection(Section):
     method: Annotated[Literal["annealed", "plain"], AnyCase] = "annealed"
     tolerance: float | None = Field(default=None, ge=1e-3)  # nats
-    budget: float | None = Field(default=None, gt=0)  # moves, for each model
+    budget: float | None = Field(default=None, gt=0, le=1e18)  # moves, for each model
     chains: int | None = Field(default=None, ge=4, le=4096)
     members: Annotated[Count, Field(le=10**9)] | None = None
     chunk_size: Count | None = None
@@ -34,9 +35,14 @@ class EvidenceProblem(Protocol):
     labels: list[dict[str, Any]]  # each model's "label", and the settings that tell it from the others
     frames: np.ndarray  # the frame that ends each gap
     events: np.ndarray  # the count in each gap
+    flicker: dict[str, Any] | None  # what was set aside as such
+    is_certain: bool  # False if real events may have gone with it, so that no winner can be named
     holds_gil: bool
     usual_members: int
-    plain_may_suffice: bool  # whether annealing starts with a plain mean, and skips the models that it settles
+    usual_tolerance: float
+    usual_chains: int
+    starts_plain: bool  # whether the default estimator takes a plain mean first
+    plain_may_suffice: bool  # whether it then skips the models that this settles
     member_seconds: float  # a rough cost, which only sizes chunks
 
     def is_exact(self, model: int) -> bool:
@@ -47,10 +53,13 @@ class EvidenceProblem(Protocol):
 
     def trace(self, model: int, members: np.ndarray) -> Trace: ...
 
-    def annealer(self, model: int) -> Annealer: ...
+    def refinement(self, model: int) -> Refinement: ...
 
-    def posterior_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
-        """For the store, from annealed models' means and sds of their posterior values."""
+    def chance_scores(self, model: int) -> np.ndarray:
+        """ln P of each gap under a model that knows nothing, against which a gap counts as costly."""
+
+    def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
+        """For the store, from annealed models' means and sds of the entry pressures."""
 
     def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
         """The data as arrays and as JSON, so that a report needs no file but the store."""

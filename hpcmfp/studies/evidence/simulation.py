@@ -72,13 +72,14 @@ def simulate(config: Config, out: Path, settings: Sequence[str] = (), overwrite:
     entry_pressure = fields.member(models[0].medium, lattice, 0)
     whole_gaps, rest = divmod(section.invasions, section.steps_per_frame)
     steps = [section.steps_per_frame] * whole_gaps + [rest] * (rest > 0)
-    movie = Simulator(lattice, models[0], entry_pressure).run(steps, chosen.seed)
+    movie, ordering = Simulator(lattice, models[0], entry_pressure).run_with_ordering(steps, chosen.seed)
 
     sources = np.transpose(np.unravel_index(lattice.sources, shape))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         if field_file == out:
-            write_movie(out, movie, entry_pressure=entry_pressure, source=sources, block_mm=section.block_mm)
+            truth = {"entry_pressure": entry_pressure, "ordering": ordering}
+            write_movie(out, movie, **truth, source=sources, block_mm=section.block_mm)
         else:
             with out.open("wb") as stream:
                 _write_frames(movie, stream)

@@ -20,17 +20,24 @@ class EvidenceStudy:
             estimator.members = estimator.members or problem.usual_members
             fixed = {"method"}
         else:  # its tolerance and budget may change from run to run
-            annealed.prepare(problem)
+            estimator.chains = estimator.chains or problem.usual_chains
+            for model in annealed.uncertain_models(problem):
+                problem.refinement(model)  # which refuses what cannot be annealed
             fixed = {"method", "chains"}
         self.problem, self.holds_gil = problem, problem.holds_gil
         self.identity = problem.identity | {
             "estimator": problem.identity.get("estimator", {}) | estimator.model_dump(include=fixed)
         }
+        if estimator.method == "annealed":
+            self.identity["computation"] = annealed.COMPUTATION
         self.config = problem.config | {"estimator": estimator.model_dump()}
 
     def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
         effort = ("members",) if self.problem.estimator.method == "plain" else ("tolerance", "budget")
-        return all(stored_config["estimator"][key] == self.config["estimator"][key] for key in effort)
+        chosen = [config.get("movie", {}).get("persistence") for config in (stored_config, self.config)]
+        return chosen[0] == chosen[1] and all(
+            stored_config["estimator"][key] == self.config["estimator"][key] for key in effort
+        )
 
     def outline(self) -> list[Round]:
         problem, members = self.problem, self.problem.estimator.members

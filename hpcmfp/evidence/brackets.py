@@ -1,0 +1,131 @@
+"""From annealing passes up and down to the evidence of a window, and to the effort that each window needs next.
+
+The log weight of a pass up lies below the truth on average, and that of a pass down above it. Near equilibrium both are
+normal, and miss by the same *lag*, which is half their variance (Crooks 1999). The lag falls as 1 / sweeps.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmfp.numerics.log_mean_exp import log_mean_exp
+
+STAGES = 24  # of equal sweeps; beta is linear within each
+FIRST_SWEEPS = 4 * STAGES
+
+# Where mixing is slow, the estimate is low by up to this share of the lag. It cancels to first order in a small lag.
+_BIAS_SHARE, _SMALL_LAG = 0.4, 0.5
+_STANDARD_ERRORS = 2.0
+WELL_ABOVE = 3.0  # nats. An unbiased estimate exceeds the truth by this much less than one time in twenty
+_AIM = 0.85  # of the tolerance
+_LEAST_GROWTH, _MOST_GROWTH = 2, 6  # of a window's sweeps, from one round to its next
+
+
+class Bracket(NamedTuple):
+    """One round's passes through one window."""
+
+    sweeps: int
+    schedule: np.ndarray  # beta at the ends of the stages
+    gains: np.ndarray  # (chain, up or down, stage)
+
+    @property
+    def up(self) -> np.ndarray:
+        return self.gains[:, 0].sum(axis=1)
+
+    @property
+    def down(self) -> np.ndarray:
+        return self.gains[:, 1].sum(axis=1)
+
+    @property
+    def lag(self) -> float:
+        """From the distance and the variance of the passes. The stages' own variances give a steadier lower limit.
+
+        A pass that is caught far from the mode lands far outside the others, and has no weight in the estimate. So only
+        the upper half of the passes up counts, and the lower half of the passes down.
+        """
+        up, down = np.median(self.up), np.median(self.down)
+        inward = np.maximum([self.up - up, down - self.down], 0)
+        variance = (inward**2).sum() / (len(self.up) - 1)
+        by_stage = self.gains.var(axis=0, ddof=1).sum(axis=1).min()
+        return float(max((abs(down - up) + variance) / 2, by_stage) / 2)
+
+    def survivors(self) -> np.ndarray:
+        """For each chain, the one whose state it goes on from: itself, unless it is in a poor mode.
+
+        A pass down from the posterior seldom ends far below the evidence, so one that does began somewhere else.
+        """
+        poor = np.maximum(self.up, self.down) < acceptance_ratio(self.up, self.down) - 1
+        return np.where(poor, (self.up + self.down).argmax(), np.arange(len(poor)))
+
+    def next_schedule(self) -> np.ndarray:
+        """Time in proportion to each stage's sd minimises the variance."""
+        distances = (self.gains[:, 1] - self.gains[:, 0]).mean(axis=0)
+        variances = np.maximum(self.gains.var(axis=0, ddof=1).mean(axis=0), distances / 2)
+        lengths = np.sqrt(np.convolve(np.pad(variances, 1, "edge"), [0.25, 0.5, 0.25], "valid"))
+        lengths += 0.25 * lengths.mean() + 1e-12
+        return np.interp(np.linspace(0, 1, STAGES + 1), np.append(0, np.cumsum(lengths)) / lengths.sum(), self.schedule)
+
+
+def first_schedule() -> np.ndarray:
+    """A fitted base leaves the most to change near the start."""
+    return np.linspace(0, 1, STAGES + 1) ** 2
+
+
+def acceptance_ratio(up: np.ndarray, down: np.ndarray) -> float:
+    """The estimate of least variance from as many log weights in each direction (Bennett 1976), by bisection."""
+    low = min(up.min(), down.min())
+    high = max(up.max(), down.max())
+    for _ in range(50):
+        middle = (low + high) / 2
+        from_below = np.logaddexp.reduce(-np.logaddexp(0, middle - up))
+        from_above = np.logaddexp.reduce(-np.logaddexp(0, down - middle))
+        low, high = (middle, high) if from_below > from_above else (low, middle)
+    return float(middle)
+
+
+class Measure(NamedTuple):
+    """Of one window."""
+
+    log_evidence: float
+    lag: float
+    shortfall: float  # below what an earlier, unbiased estimate makes likely
+
+    @classmethod
+    def of(cls, pilots: np.ndarray, brackets: Sequence[Bracket]) -> "Measure":
+        latest = brackets[-1]
+        value = acceptance_ratio(latest.up, latest.down)
+        highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
+        return cls(value, latest.lag, max(highest - WELL_ABOVE - value, 0.0))
+
+
+def uncertainty(lags: np.ndarray, chains: int) -> float:
+    """Of the sum over windows with these lags: noise adds in quadrature, and bias in full."""
+    noise = _STANDARD_ERRORS * np.sqrt(lags.sum() / chains)
+    return float(noise + _BIAS_SHARE * (lags**2 / (lags + _SMALL_LAG)).sum())
+
+
+def needed_sweeps(
+    lags: np.ndarray, sweeps: np.ndarray, sweep_work: np.ndarray, chains: int, tolerance: float
+) -> np.ndarray:
+    """For each window, the sweeps that should meet the tolerance for the least work. Many need no more."""
+    difficulties = lags * sweeps
+    shares = np.sqrt(difficulties / sweep_work) + 1e-12
+
+    def sweeps_at(log_effort: float) -> np.ndarray:
+        wanted = np.exp(log_effort) * shares
+        return np.where(wanted > 0.8 * _LEAST_GROWTH * sweeps, np.maximum(wanted, _LEAST_GROWTH * sweeps), sweeps)
+
+    low, high = -30.0, 60.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        enough = uncertainty(difficulties / sweeps_at(middle), chains) <= _AIM * tolerance
+        low, high = (low, middle) if enough else (middle, high)
+    return sweeps_at(high)
+
+
+def next_sweeps(sweeps: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    """From far away go only part of the way, since each round improves the next one's start and forecast."""
+    growth = needed / sweeps
+    growth = np.where(growth <= _MOST_GROWTH, growth, np.clip(growth / 4, _LEAST_GROWTH, _MOST_GROWTH))
+    return STAGES * np.round(sweeps * growth / STAGES).astype(np.int64)

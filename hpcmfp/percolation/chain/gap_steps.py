@@ -1,0 +1,262 @@
+"""The probability of the steps of one gap under a path, and their record in the chain.
+
+Which cluster invades a block, or whether it is a stray, changes nothing that follows. So these *options* are summed
+while paths are compared, and one is drawn when a path is recorded.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmfp.numerics.bit_sets import any_member, copy, has, pop
+from hpcmfp.numerics.counter_random import next_uniform
+from hpcmfp.numerics.jit import inline, unsigned
+from hpcmfp.percolation.chain.clusters import Graphs, holds, invade, lose, scene_words, set_first_scene
+from hpcmfp.percolation.chain.state import (
+    BELOW,
+    CONSTANT,
+    FAULTS,
+    HIGHEST,
+    INVADED,
+    LOST,
+    LOWEST,
+    NONE,
+    OWN,
+    PLACE,
+    RELEASING,
+    RULE_GAIN,
+    RULE_TERM,
+    SELECTING,
+    TOTAL,
+    WEIGHT_ROW,
+    Chain,
+    Law,
+    entry_of,
+    fault_cost,
+    first_word,
+    follows_rule,
+    least,
+    log_selection,
+    slot_below,
+)
+from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
+
+KEPT, TRIED = range(2)  # the chain's own path, and a proposal
+
+# At beta = 0, options have these weights, which are near their usual shares of the posterior.
+_BASE_WEIGHTS = 1.0, 0.1, 0.01  # SOURCE, MOBILE, STRAY
+
+OPTION = np.dtype([(name, float) for name in ("below", "total", "constant", "log_ratio", "weight", "kind", "faults")])
+
+
+class Workspace(NamedTuple):
+    """For the one gap that is being worked on."""
+
+    graphs: Graphs
+    totals: np.ndarray  # by cell: the sum of its T_e
+    lowest: np.ndarray
+    slot_below: np.ndarray  # by invasion and slot
+    highest: np.ndarray  # by node: T_t
+    places: np.ndarray  # by invasion
+    scenes: np.ndarray  # (KEPT or TRIED, step, word): before each step
+    log_weights: np.ndarray  # (KEPT or TRIED, step)
+    options: np.ndarray
+    saved_path: np.ndarray
+    chosen: np.ndarray  # steps
+    counts: np.ndarray  # (2, node)
+
+
+@inline
+def take_up(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> None:
+    """Gather what the field says of the gap."""
+    slots = gap.cells - gap.singles
+    for cell in range(gap.singles):
+        space.totals[cell] = space.lowest[cell] = chain.thresholds[timeline.entries[gap.entry + cell].row]
+    for slot in range(slots):
+        entry = timeline.entries[gap.entry + gap.singles + slot]
+        space.totals[gap.singles + slot] = slot_below(timeline, chain, entry, np.inf)
+        for block in range(gap.invasions):
+            space.slot_below[block * slots + slot] = slot_below(timeline, chain, entry, space.totals[block])
+        if timeline.reinvasion:
+            space.lowest[gap.singles + slot] = least(timeline, chain, entry, 1.0)
+    for node in range(gap.invasions, gap.nodes if timeline.reinvasion else 0):
+        space.highest[node] = -least(timeline, chain, entry_of(timeline, gap, 64 * gap.cell_words + node), -1.0)
+    for step in range(gap.step, gap.step + gap.invasions):
+        space.places[chain.path[step, INVADED]] = chain.steps[PLACE, step]
+    set_first_scene(space.graphs, gap, timeline.mobility, space.scenes[KEPT, 0])
+
+
+@inline
+def _frontier_sums(space: Workspace, gap: Any, cluster: np.ndarray, block: int) -> tuple[float, float]:
+    """Of the thresholds below the block's own, and of all."""
+    own = space.totals[block]
+    to_slot = block * (gap.cells - gap.singles) - gap.singles
+    below = total = 0.0
+    for index in range(gap.cell_words):
+        word = cluster[index]
+        while word:
+            cell, word = pop(word, index)
+            value = space.totals[unsigned(cell)]
+            total += value
+            below += value * (value < own) if cell < gap.singles else space.slot_below[unsigned(to_slot + cell)]
+    return below, total
+
+
+@inline
+def _lowest(space: Workspace, gap: Any, cluster: np.ndarray) -> float:
+    lowest = np.inf
+    for index in range(gap.cell_words):
+        word = cluster[index]
+        while word:
+            cell, word = pop(word, index)
+            lowest = min(lowest, space.lowest[unsigned(cell)])
+    return lowest
+
+
+@inline
+def _old_bits(gap: Any, cluster: np.ndarray, index: int) -> int:
+    """One word of the cluster's entries: its cells, and those of its nodes that are no invasions."""
+    invasions = gap.invasions - 64 * (index - gap.cell_words)
+    if index < gap.cell_words or invasions <= 0:
+        return cluster[index]
+    return cluster[index] >> invasions << invasions if invasions < 64 else 0
+
+
+@inline
+def _old_blocks(timeline: Timeline, space: Workspace, gap: Any, cluster: np.ndarray) -> tuple[int, float]:
+    """Their count, and their highest T_t."""
+    count, highest = 0, 0.0
+    for index in range(gap.cell_words, gap.words):
+        word = _old_bits(gap, cluster, index)
+        while word:
+            node, word = pop(word, index - gap.cell_words)
+            count += timeline.old_counts[unsigned(gap.node + node)]
+            highest = max(highest, space.highest[unsigned(node)])
+    return count, highest
+
+
+@inline
+def _record_set(timeline: Timeline, chain: Chain, gap: Any, step: int, which: int, index: int, word: int) -> None:
+    recorded = chain.sets[which, first_word(gap, step) :]
+    changes = recorded[index] ^ word
+    recorded[index] = word
+    while changes:
+        member, changes = pop(changes, index)
+        chain.flags[entry_of(timeline, gap, member).flags + step] ^= 1 << which
+
+
+@inline
+def evaluate(
+    timeline: Timeline,
+    law: Law,
+    chain: Chain,
+    space: Workspace,
+    gap: Any,
+    first: int,
+    stop: int,
+    beta: float,
+    recording: bool,
+) -> float:
+    """The annealed log weight of the gap's steps first:stop, counted from its start. It fills the TRIED rows."""
+    graphs, options, steps = space.graphs, space.options, chain.steps
+    cost = fault_cost(law, beta)
+    log_weight = 0.0
+    for turn in range(first, stop):
+        step = gap.step + turn
+        block = chain.path[step, INVADED]
+        lost = chain.path[step, LOST]
+        scene = space.scenes[TRIED, turn + 1]
+        copy(space.scenes[KEPT if turn == first else TRIED, turn], scene, scene_words(gap))
+        attached = has(scene, block)
+        detached = scene[scene_words(gap) - 1]
+        kind_rows = KIND_WEIGHTS + 3 * (any_member(scene, gap.cell_words) + 2 * (detached > 0))
+        takers = invade(graphs, gap, timeline.mobility, scene, block)
+
+        # The loss is the same for every taker, as they have merged.
+        old, highest = _old_blocks(timeline, space, gap, graphs.merged) if takers and timeline.reinvasion else (0, 0.0)
+        misplaced = lost != NONE and not (takers and holds(gap, graphs.merged, lost))
+        lowest = release = rule_gain = rule_term = 0.0
+        if old:
+            lowest = _lowest(space, gap, graphs.merged) if attached else 0.0
+            release = law.log_against_rule - np.log(old)
+            rule_gain = law.log_rule - release
+            rule_term = rule_gain * follows_rule(lowest, highest, 0.0 if lost == NONE else space.highest[lost])
+
+        count = takers + (timeline.strays or takers == 0)
+        base_total = 0.0
+        for index in range(count):
+            option = options[index]
+            kind = STRAY if index == takers else SOURCE if attached and index == 0 else MOBILE
+            option.kind = kind
+            base_total += _BASE_WEIGHTS[kind]
+            if kind == STRAY:
+                option.below, option.total = 0.0, 1.0
+                option.faults = np.int64(lost != NONE) + (not timeline.strays)
+                option.constant = 0.0
+                if timeline.strays:
+                    option.constant = law.log_weights[kind_rows + STRAY] - np.log(gap.water - turn)
+                option.log_ratio = option.constant - cost * option.faults
+            else:
+                option.below, option.total = _frontier_sums(space, gap, graphs.takers[index], block)
+                option.constant = law.log_weights[kind_rows + kind] + release
+                option.faults = misplaced
+                if kind == MOBILE:
+                    option.constant -= np.log(detached)
+                selection = log_selection(law, space.totals[block], option.below, option.total, space.places[block])
+                option.log_ratio = option.constant + selection + rule_term - cost * option.faults
+
+        step_weight = beta * options[0].log_ratio
+        total = 1.0
+        if count > 1:
+            total = 0.0
+            for index in range(count):
+                option = options[index]
+                log_share = np.log(_BASE_WEIGHTS[np.int64(option.kind)] / base_total)
+                option.constant -= log_share
+                option.weight = np.exp(log_share + beta * (option.log_ratio - log_share) - step_weight)
+                total += option.weight
+            step_weight += np.log(total)
+        space.log_weights[TRIED, turn] = step_weight
+        log_weight += step_weight
+
+        if recording:
+            drawn = 0
+            mass = next_uniform(chain.random) * total
+            while drawn < count - 1 and mass >= options[drawn].weight:
+                mass -= options[drawn].weight
+                drawn += 1
+            option = options[drawn]
+            taken = drawn < takers
+            unexplained = not (taken or timeline.strays)
+            steps[OWN, step] = space.totals[block] if taken else 1.0
+            steps[BELOW, step] = option.below
+            steps[TOTAL, step] = option.total
+            steps[PLACE, step] = space.places[block]
+            steps[LOWEST, step] = lowest
+            steps[HIGHEST, step] = highest
+            steps[RULE_GAIN, step] = rule_gain * taken
+            steps[RULE_TERM, step] = rule_term * taken
+            steps[CONSTANT, step] = option.constant
+            steps[WEIGHT_ROW, step] = CERTAIN if unexplained else kind_rows + option.kind
+            steps[FAULTS, step] = option.faults
+            chain.invasion_steps[gap.event + block] = step if taken else NONE
+            for index in range(gap.words):
+                passed_over = graphs.takers[drawn, index] if taken and index < gap.cell_words else 0
+                if index == block >> 6:
+                    passed_over &= ~(1 << (block & 63))
+                _record_set(timeline, chain, gap, step, SELECTING, index, passed_over)
+                counts = taken and old > 0 and (attached or index >= gap.cell_words)
+                releasing = _old_bits(gap, graphs.merged, index) if counts else 0
+                _record_set(timeline, chain, gap, step, RELEASING, index, releasing)
+        if lost != NONE and turn + 1 < gap.invasions:
+            lose(graphs, gap, timeline.mobility, scene, lost)
+    return log_weight
+
+
+@inline
+def keep(space: Workspace, gap: Any, first: int, stop: int) -> None:
+    """Make the steps that were tried the kept ones."""
+    for turn in range(first, stop):
+        copy(space.scenes[TRIED, turn + 1], space.scenes[KEPT, turn + 1], scene_words(gap))
+        space.log_weights[KEPT, turn] = space.log_weights[TRIED, turn]

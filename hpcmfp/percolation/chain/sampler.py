@@ -1,0 +1,287 @@
+"""A Markov chain over the entry pressures and the orderings of one SIP model, driven from Python."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hpcmfp.errors import InputError
+from hpcmfp.numerics.counter_random import uniform_table
+from hpcmfp.numerics.lanes import LANES, aligned_empty
+from hpcmfp.percolation.chain.base import Base, Prior, draw_blocks, entry_pressures, inside
+from hpcmfp.percolation.chain.clusters import MOST_TAKERS, Graphs
+from hpcmfp.percolation.chain.gap_steps import OPTION, Workspace
+from hpcmfp.percolation.chain.orderings import draw_paths
+from hpcmfp.percolation.chain.pressures import UPDATE, Proposals
+from hpcmfp.percolation.chain.state import (
+    BELOW,
+    FAULT_COST,
+    FAULTS,
+    LOST,
+    NONE,
+    PLACE,
+    RULE_GAIN,
+    RULE_TERM,
+    STEP_ROWS,
+    WEIGHT_ROW,
+    Chain,
+    Law,
+)
+from hpcmfp.percolation.chain.sweeps import Activity, Pace, anneal
+from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.laws import KIND_WEIGHTS, STRAY, law, log_stray_losses
+from hpcmfp.percolation.model import Model
+from hpcmfp.percolation.plan.plan import Plan
+
+MAX_FLAGS = 2**27
+
+MEMORY = 40.0  # steps
+_LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer one grows with fewer sweeps
+_EARLY_FAULT_COST = 10.0  # nats. Of 4, 7, 12 and 30, the middle two annealed gaps of 20 steps best
+_LONG_AGO = -(2**30)
+_NOTHING = np.empty(0, np.int64)
+
+
+def _law_of(model: Model) -> Law:
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(law(model))
+    log_inverse_c = -np.log(model.c) if model.c < np.inf else -FAULT_COST
+    log_against = np.log1p(-model.rule_probability) if model.rule_probability < 1 else -FAULT_COST
+    early_cost = _EARLY_FAULT_COST if model.reinvasion else FAULT_COST  # without losses, swaps connect all orderings
+    return Law(1 / model.c, log_inverse_c, np.log(model.rule_probability), log_against, log_weights, early_cost)
+
+
+@dataclass(frozen=True)
+class Target:
+    """One model's posterior on one movie: all that its chains share."""
+
+    timeline: Timeline
+    model: Model
+    prior: Prior
+    known: np.ndarray | None  # the thresholds by row, if the field is fixed
+    lost: np.ndarray  # counts for each of the movie's gaps
+    old: np.ndarray
+
+    @classmethod
+    def of(cls, plan: Plan, timeline: Timeline, model: Model, fields: Fields) -> Self:
+        scale, spread = fields.shape_at(model.medium, plan.blocks)
+        if timeline.flag_count > MAX_FLAGS:
+            raise InputError('The gaps of this movie are too large to anneal. Add frames, or set method = "plain".')
+        if spread > 1.5:
+            raise InputError('Annealing needs pore_size_index >= 0.67 and noise <= 1.5. Else set method = "plain".')
+        water = model.medium.water_pressure(plan.lattice.depth_m(plan.blocks))
+        noisy = fields.entry_pressure is not None
+        floor = scale.min() * np.exp(-9 * spread * noisy) / 2
+        known = None
+        if fields.entry_pressure is not None and fields.fixed:
+            known = np.concatenate(fixed_thresholds(fields.entry_pressure, model.medium, plan.lattice, plan.blocks))
+        return cls(timeline, model, Prior(scale, spread, noisy, water, model.alpha, floor), known, plan.lost, plan.old)
+
+    @property
+    def blocks(self) -> int:
+        return len(self.prior.scale)
+
+    @property
+    def steps(self) -> int:
+        return len(self.timeline.step_gaps)
+
+    @property
+    def gaps(self) -> int:
+        """Those with an invasion, by which chains count."""
+        return len(self.timeline.gaps) - 1
+
+    @property
+    def state_size(self) -> int:
+        return self.blocks + 3 * self.steps
+
+    @property
+    def closing_terms(self) -> np.ndarray:
+        """For each of the movie's gaps, the part of ln P that no move changes."""
+        return log_stray_losses(self.model, self.lost, self.old)
+
+    def parts(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Views of a state's quantiles, places and path."""
+        quantiles, places, path = np.split(state, [self.blocks, self.blocks + self.steps])
+        return quantiles, places, path.reshape(-1, 2)
+
+    def waits(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each block, the step from which it is on a frontier, and the middle of the gap that first invades it."""
+        timeline = self.timeline
+        joined = np.empty(self.blocks)
+        joined[timeline.by_birth] = timeline.births
+        gaps = timeline.gaps["event"].searchsorted(np.arange(len(timeline.event_rows)), "right") - 1
+        middles = timeline.gaps["step"][gaps] + (timeline.gaps["invasions"][gaps] - 1) / 2
+        invaded = np.full(2 * self.blocks, np.inf)
+        np.minimum.at(invaded, timeline.event_rows, middles)
+        return joined, invaded[: self.blocks]
+
+    def born_in(self, first_gap: int, stop_gap: int) -> np.ndarray:
+        """The blocks that first bear on these gaps."""
+        start, stop = self.timeline.births.searchsorted(self.timeline.gaps["step"][[first_gap, stop_gap]])
+        return self.timeline.by_birth[start:stop]
+
+    def redrawn(self, state: np.ndarray, base: Base, first_gap: int, stop_gap: int, random: np.ndarray) -> np.ndarray:
+        """The state with a draw from the base for these gaps: their paths, their places and their newborn blocks."""
+        state = state.astype(float)
+        quantiles, places, path = self.parts(state)
+        steps = slice(*self.timeline.gaps["step"][[first_gap, stop_gap]])
+        places[steps] = uniform_table(~random[0], np.arange(1), len(places[steps]))[0]
+        draw_blocks(base, self.born_in(first_gap, stop_gap), quantiles, random)
+        events = path.astype(np.int64)
+        draw_paths(self.timeline, first_gap, stop_gap, events, random)
+        path[:] = events
+        return state
+
+    def from_the_prior(self, random: np.ndarray) -> np.ndarray:
+        return self.redrawn(np.full(self.state_size, 0.5), Base.prior(self.blocks), 0, self.gaps, random)
+
+    def stored(self, state: np.ndarray) -> np.ndarray:
+        """In single precision, which holds a path exactly."""
+        continuous = self.blocks + self.steps
+        return np.concatenate([inside(state[:continuous]), state[continuous:].astype(np.float32)])
+
+
+def _workspace(timeline: Timeline) -> Workspace:
+    gaps = timeline.gaps
+    invasions, cells, nodes, words = (int(gaps[name].max()) for name in ("invasions", "cells", "nodes", "words"))
+    graphs = Graphs(
+        timeline.link_starts,
+        timeline.links,
+        timeline.cell_starts,
+        timeline.cells,
+        np.empty(nodes, np.int64),
+        np.zeros((MOST_TAKERS + 1, words), np.int64),
+        *np.zeros((3, words), np.int64),
+    )
+    return Workspace(
+        graphs,
+        totals=np.empty(cells),
+        lowest=np.empty(cells),
+        slot_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
+        highest=np.empty(nodes),
+        places=np.empty(invasions),
+        scenes=np.empty((2, invasions + 1, 2 * words + 1), np.int64),
+        log_weights=np.zeros((2, invasions)),
+        options=np.empty(MOST_TAKERS + 1, OPTION),
+        saved_path=np.empty((invasions, 2), np.int64),
+        chosen=np.empty(invasions, np.int64),
+        counts=np.empty((2, invasions), np.int64),
+    )
+
+
+def _proposals(blocks: int, steps: int) -> Proposals:
+    return Proposals(
+        blocks=np.empty(blocks, np.int64),
+        quantiles=np.empty(blocks),
+        factors=np.zeros(blocks + LANES),
+        bars=np.ones((2, blocks + LANES)),
+        tiles=np.empty(steps + 1, np.int64),
+        sums=np.empty((steps, LANES)),
+        updates=np.empty(2 * steps, UPDATE),
+    )
+
+
+class Sampler:
+    """A chain. It works out a gap's steps when a stretch first reaches them, and cannot go back to an earlier stop."""
+
+    def __init__(self, target: Target, state: np.ndarray, random: np.ndarray, base: Base | None = None) -> None:
+        timeline = target.timeline
+        self.target = target
+        self.base = base or Base.prior(target.blocks)
+        self.work = 0.0
+        self._law = _law_of(target.model)
+        quantiles, places, path = target.parts(state.astype(float))
+        thresholds = target.known
+        if thresholds is None:
+            pressures = entry_pressures(target.prior, quantiles)
+            thresholds = np.concatenate([pressures, target.prior.alpha * pressures]) + np.tile(target.prior.water, 2)
+        steps = aligned_empty(STEP_ROWS, target.steps - target.steps % LANES + 2 * LANES)
+        steps[:] = 1
+        steps[BELOW] = 0  # so that steps to come look like strays
+        steps[PLACE, : target.steps] = places
+        self.chain = Chain(
+            path=path.astype(np.int64),
+            steps=steps,
+            quantiles=quantiles,
+            thresholds=thresholds,
+            run_values=np.zeros(len(timeline.run_stops)),
+            sets=np.zeros((2, timeline.gaps["word"][-1]), np.int64),
+            flags=np.zeros(timeline.flag_count, np.uint8),
+            invasion_steps=np.full(len(timeline.event_rows), NONE),
+            random=random,
+        )
+        self._activity = Activity(
+            gaps=np.zeros(1, np.int64),
+            changed=np.full(target.blocks, _LONG_AGO),
+            runs=np.zeros(2 * target.blocks, np.int64),
+            reach=np.zeros(target.blocks, np.int64),
+        )
+        self._scratch = _workspace(timeline), _proposals(target.blocks, target.steps)
+
+    @property
+    def state(self) -> np.ndarray:
+        chain = self.chain
+        return np.concatenate([chain.quantiles, chain.steps[PLACE, : self.target.steps], chain.path.ravel()])
+
+    def _run(
+        self,
+        bounds: np.ndarray,
+        schedules: list[np.ndarray],
+        memory: float,
+        watched: np.ndarray = _NOTHING,
+        draw_count: int = 0,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        target = self.target
+        pace = Pace(float(memory), 1.0) if target.known is None else Pace(1.0, 0.0)
+        starts = np.append(0, np.cumsum(list(map(len, schedules))))
+        draws = np.empty((draw_count, len(watched)))
+        shared = target.timeline, self._law, target.prior, self.base, self.chain, self._activity, *self._scratch
+        gains, work = anneal(*shared, pace, bounds, starts, np.concatenate(schedules), watched, draws)
+        self.work += work
+        return gains, draws
+
+    def anneal(self, first_gap: int, stop_gap: int, betas: np.ndarray, memory: float = MEMORY) -> np.ndarray:
+        """Make a sweep at each of betas[1:]. Returns the log weight gained on the way to each."""
+        return self._run(np.array([first_gap, stop_gap]), [betas], memory)[0][1:]
+
+    def sweep_work(self, first_gap: int, stop_gap: int) -> float:
+        """Of one sweep, which this makes."""
+        before = self.work
+        self.anneal(first_gap, stop_gap, np.ones(2))
+        return self.work - before
+
+    def watch(
+        self, first_gap: int, stop_gap: int, sweeps: int, blocks: np.ndarray, count: int, memory: float = MEMORY
+    ) -> np.ndarray:
+        """Stay at beta = 1. Returns `count` draws of these blocks' quantiles, from no fewer sweeps."""
+        return self._run(np.array([first_gap, stop_gap]), [np.ones(sweeps + 1)], memory, blocks, count)[1]
+
+    def grow(self, bounds: np.ndarray, sweeps_per_step: float, memory: float = MEMORY) -> np.ndarray:
+        """Anneal the gaps between each pair of bounds in turn. Returns the log weight that each stretch gains."""
+        steps = np.diff(self.target.timeline.gaps["step"][bounds])
+        sweeps = np.ceil(sweeps_per_step * np.minimum(steps, _LONG_STRETCH**3 / steps**2)).astype(int)
+        schedules = {count: np.linspace(0, 1, count + 1) ** 2 for count in set(sweeps.tolist())}
+        gains = self._run(bounds, [schedules[count] for count in sweeps.tolist()], memory)[0]
+        return np.add.reduceat(gains, np.cumsum(sweeps + 1) - sweeps - 1)
+
+    def faults(self, first_gap: int, stop_gap: int) -> np.ndarray:
+        """For each of these gaps, whether it holds something to which the model gives probability zero."""
+        bounds = self.target.timeline.gaps["step"][first_gap : stop_gap + 1]
+        steps = self.chain.steps[:, bounds[0] : bounds[-1]]
+        faults = steps[FAULTS] > 0
+        if self.target.model.c == np.inf:
+            faults |= steps[BELOW] > 0
+        if self.target.model.rule_probability == 1:
+            faults |= steps[RULE_TERM] != steps[RULE_GAIN]
+        return np.logical_or.reduceat(faults, bounds[:-1] - bounds[0])
+
+    def strays(self) -> np.ndarray:
+        """The count of stray events in each of the movie's gaps."""
+        target = self.target
+        rows = self.chain.steps[WEIGHT_ROW, : target.steps]
+        invasions = (rows >= KIND_WEIGHTS) & ((rows - KIND_WEIGHTS) % 3 == STRAY)
+        excess = invasions.astype(int) - (self.chain.path[:, LOST] != NONE)
+        return target.lost + np.bincount(
+            target.timeline.gaps["number"][target.timeline.step_gaps], excess, len(target.lost)
+        )

@@ -1,0 +1,214 @@
+"""Sweep a chain while a stretch of the movie is annealed. Moves go mostly to what happened lately."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import boolean as truth
+
+from hpcmfp.numerics.counter_random import next_uniform
+from hpcmfp.numerics.jit import inline, kernel, routine, whole
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.percolation.chain.base import Base, Prior, log_density
+from hpcmfp.percolation.chain.gap_steps import Workspace
+from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
+from hpcmfp.percolation.chain.pressures import Proposals, move_places, move_pressures, propose
+from hpcmfp.percolation.chain.state import Chain, Law, Stretch, fault_cost, fault_count, log_ratio
+from hpcmfp.percolation.chain.timeline import Timeline
+
+# Work is counted in moves of about 0.1 microseconds, by a fit to timings.
+_RUN_WORK, _STEP_WORK = 0.1, 1 / 100  # for each run and each step that a moved block bears on
+_CHEAP_MOVE = 5.0  # a block that costs more to move is visited less often
+_GROWTH_SHARE = 0.3  # of the sweeps that visit a gap without losses, whose path mixes faster than the field
+_OPTION_SHARE = 0.2  # of the sweeps that visit a gap whose path cannot change, to draw its options anew
+
+
+class Activity(NamedTuple):
+    """What the gaps that count so far say of each block."""
+
+    gaps: np.ndarray  # their count, as an array of one
+    changed: np.ndarray  # the last step at which the block was invaded or lost
+    runs: np.ndarray  # by row: the count of runs that have begun
+    reach: np.ndarray  # the steps in those runs, to their ends
+
+
+class Pace(NamedTuple):
+    memory: float  # the steps before a stretch that count as recent
+    field: float  # visits to each block in a sweep, 1 or 0
+
+
+@routine
+def _count_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, following: Any) -> None:
+    blocks = len(chain.quantiles)
+    for row, place in timeline.new_runs[gap.run : following.run]:
+        chain.run_values[place] = chain.thresholds[row]
+        run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
+        activity.runs[row] += 1
+        activity.reach[row % blocks] += run.stop - run.first
+    for row in timeline.event_rows[gap.event : following.event]:
+        activity.changed[row % blocks] = following.step - 1
+
+
+@inline
+def _recency(age: int, memory: float) -> float:
+    return (memory / age) ** 2 if age > memory else 1.0
+
+
+@inline
+def _steps_borne(timeline: Timeline, activity: Activity, block: int, since: float, stop: int) -> tuple[float, int]:
+    """Of the steps before `stop`, how many the block bears on: from `since` on, and in all."""
+    recent, total = 0.0, activity.reach[block]
+    for row in block, block + len(activity.reach):
+        first = timeline.run_starts[row]
+        for number in range(first + activity.runs[row] - 1, first - 1, -1):
+            run = timeline.runs[number]
+            if run.stop <= since:
+                break
+            total -= max(run.stop - stop, 0)
+            recent += min(run.stop, stop) - max(run.first, since)
+    return recent, total
+
+
+@routine
+def _block_visits(timeline: Timeline, activity: Activity, stretch: Stretch, pace: Pace, visits: np.ndarray) -> float:
+    """The running sum of the visits that a sweep pays to the blocks, in the order of birth. Returns their work.
+
+    A block matters to the stretch if it changed lately, or if much of what is known of it was learnt lately.
+    """
+    total = work = 0.0
+    for index in range(len(visits)):
+        block = timeline.by_birth[index]
+        recent, steps = _steps_borne(timeline, activity, block, stretch.first - pace.memory, stretch.stop)
+        runs = activity.runs[block] + activity.runs[block + len(activity.reach)]
+        cost = 2.5 + (runs * _RUN_WORK + steps * _STEP_WORK) * (1 + timeline.reinvasion)
+        rate = _recency(stretch.first - activity.changed[block], pace.memory)
+        share = recent / max(steps, 1)
+        rate = max(rate, share if timeline.reinvasion else share**2)  # one old block can decide the rule of a step
+        rate *= pace.field * np.sqrt(min(_CHEAP_MOVE / cost, 1.0))
+        total += rate
+        work += rate * cost
+        visits[index] = total
+    return work
+
+
+@routine
+def _gap_visits(timeline: Timeline, stretch: Stretch, pace: Pace, visits: np.ndarray) -> float:
+    total = work = 0.0
+    for index in range(len(visits)):
+        gap = timeline.gaps[index]
+        proposals = shifts_in_a_visit(gap) + toggles_in_a_visit(timeline, gap)
+        rate = 1.0 if gap.losses or not pace.field else _GROWTH_SHARE
+        if not proposals:
+            rate = _OPTION_SHARE * (timeline.strays or timeline.mobility)
+        rate *= _recency(stretch.first - gap.step, pace.memory)
+        evaluated = (2 + toggles_in_a_visit(timeline, gap) / 2) * gap.invasions
+        evaluated += shifts_in_a_visit(gap) * np.log(gap.invasions)
+        total += rate
+        work += rate * (5 + evaluated * (2 + gap.words / 3))
+        visits[index] = total
+    return work
+
+
+@routine
+def _choose(visits: np.ndarray, random: np.ndarray, chosen: np.ndarray) -> int:
+    """A systematic sample of indices, in ascending order, from the running sum of their rates. Returns its size."""
+    point = next_uniform(random)
+    count = index = 0
+    while len(visits) and point < visits[len(visits) - 1]:
+        stride = 1
+        while visits[index] <= point:  # gallop
+            if index + stride < len(visits) and visits[index + stride] <= point:
+                index += stride
+                stride *= 2
+            elif stride > 1:
+                stride //= 2
+            else:
+                index += 1
+        if count == 0 or chosen[count - 1] != index:
+            chosen[count] = index
+            count += 1
+        point += 1
+    return count
+
+
+@inline
+def _born_before(timeline: Timeline, step: int) -> int:
+    low, high = 0, len(timeline.births)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if timeline.births[middle] < step else (low, middle)
+    return low
+
+
+@inline
+def _gain(law: Law, base: Base, chain: Chain, stretch: Stretch, newborn: np.ndarray, earlier_beta: float) -> float:
+    """The incremental log weight, from the earlier beta to the stretch's."""
+    ratio = log_ratio(law, chain.steps, stretch.first, stretch.stop)
+    for block in newborn:
+        ratio -= log_density(base, block, chain.quantiles[block])
+    dearer = stretch.beta * fault_cost(law, stretch.beta) - earlier_beta * fault_cost(law, earlier_beta)
+    return (stretch.beta - earlier_beta) * ratio - dearer * fault_count(chain.steps, stretch.first, stretch.stop)
+
+
+@kernel
+def anneal(
+    timeline: Timeline,
+    law: Law,
+    prior: Prior,
+    base: Base,
+    chain: Chain,
+    activity: Activity,
+    space: Workspace,
+    proposals: Proposals,
+    pace: Pace,
+    bounds: np.ndarray,
+    beta_starts: np.ndarray,
+    betas: np.ndarray,
+    watched: np.ndarray,
+    draws: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    """Anneal each stretch of gaps bounds[i]:bounds[i + 1] in turn, through betas[beta_starts[i]:beta_starts[i + 1]].
+
+    The chain is taken to be at a stretch's first beta, and makes a sweep at each of the others. Returns the log weight
+    gained on the way to each beta, and the work. `draws` gets the watched blocks' quantiles at evenly spaced sweeps.
+    """
+    gains = np.zeros(len(betas))
+    block_visits = np.empty(len(chain.quantiles))
+    gap_visits = np.empty(len(timeline.gaps))
+    chosen_gaps = np.empty(len(timeline.gaps), np.int64)
+    uniforms = np.empty(2 * LANES)
+    work = 0.0
+    for part in range(len(bounds) - 1):
+        first_gap, stop_gap = bounds[part], bounds[part + 1]
+        first, stop = timeline.gaps[first_gap].step, timeline.gaps[stop_gap].step
+        stretch = Stretch(first, stop, betas[beta_starts[part]])
+        counted = activity.gaps[0]
+        activity.gaps[0] = stop_gap
+        for number in range(counted, stop_gap):
+            gap = timeline.gaps[number]
+            _count_gap(timeline, chain, activity, gap, timeline.gaps[number + 1])
+            visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, truth(False))
+        newborn, born = _born_before(timeline, first), _born_before(timeline, stop)
+        sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, block_visits[:born])
+        sweep_work += _gap_visits(timeline, stretch, pace, gap_visits[:stop_gap])
+
+        for sweep in range(beta_starts[part] + 1, beta_starts[part + 1]):
+            stretch = Stretch(first, stop, betas[sweep])
+            if betas[sweep] != betas[sweep - 1]:
+                gains[sweep] = _gain(law, base, chain, stretch, timeline.by_birth[newborn:born], betas[sweep - 1])
+
+            count = _choose(block_visits[:born], chain.random, proposals.blocks)
+            older = whole(0)
+            for index in range(count):
+                older += proposals.blocks[index] < newborn
+                proposals.blocks[index] = timeline.by_birth[proposals.blocks[index]]
+            propose(prior, base, chain, proposals, count, older, stretch.beta)
+            move_pressures(timeline, law, prior, chain, stretch, proposals, count)
+            move_places(law, chain, stretch, whole(max(first - pace.memory, 0.0)), uniforms)
+            for number in chosen_gaps[: _choose(gap_visits[:stop_gap], chain.random, chosen_gaps)]:
+                beta = 1.0 if number < first_gap else stretch.beta
+                visit(timeline, law, chain, space, timeline.gaps[number], beta, truth(True))
+            work += sweep_work
+
+            for index in range(len(watched)):
+                draws[(sweep - 1) * len(draws) // (len(betas) - 1), index] = chain.quantiles[watched[index]]
+    return gains, work

@@ -1,0 +1,225 @@
+"""A plan laid out by step, so that a chain finds the steps that one block bears on.
+
+An *entry* is a cell of one gap (a single or a slot), or a node that can hold old blocks (a loss or a part). It has a
+byte of flags for each step of that gap, which says whether the chain's ordering puts it on the frontier of the step's
+cluster, or in it. A *run* is a stretch of consecutive steps, with consecutive flags, over which one threshold belongs
+to entries. Thresholds are numbered by *row*: T_e of each of the plan's blocks, then T_t.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln, logsumexp
+
+from hpcmfp.numerics.bit_sets import WORD_BITS
+from hpcmfp.numerics.lanes import LANES
+from hpcmfp.percolation.plan.gap_graph import GapGraph
+from hpcmfp.percolation.plan.plan import LinkedGap, Plan
+
+
+def _integers(names: str) -> list[tuple[str, type]]:
+    return [(name, np.int64) for name in names.split()]
+
+
+GAP = np.dtype(
+    [
+        *_integers("number invasions losses singles cells nodes water old idle_clusters"),
+        *_integers("cell_words words"),  # of a cluster's bit set: its frontier's cells, and then its nodes
+        *_integers("step event entry node word run"),  # where the gap's items start
+        ("log_paths", float),  # the normaliser of the base of its paths
+    ]
+)
+# An entry's flag at a step is flags[entry.flags + step]. A single or a loss is the threshold `row`. A slot or a part
+# is the runs at the places first_run:end_run whose stop is past its position.
+ENTRY = np.dtype(_integers("flags row position first_run end_run"))
+RUN = np.dtype([(name, np.int32) for name in ("flags", "first", "stop", "place")])
+
+
+class Timeline(NamedTuple):
+    gaps: np.ndarray  # those with an invasion; a last row ends them
+    link_starts: np.ndarray  # all the gaps' graphs, end to end
+    links: np.ndarray
+    cell_starts: np.ndarray
+    cells: np.ndarray
+    old_counts: np.ndarray
+    regions: np.ndarray  # for each node, the first of its gap that links can reach from it
+    entries: np.ndarray
+    run_stops: np.ndarray  # by place
+    runs: np.ndarray  # sorted by row, and then by time
+    run_starts: np.ndarray  # by row
+    new_runs: np.ndarray  # the row and the place of each run, sorted by time
+    event_rows: np.ndarray
+    invasions: np.ndarray  # events, sorted by block and then by time
+    invasion_starts: np.ndarray  # by block
+    step_gaps: np.ndarray
+    by_birth: np.ndarray  # blocks, in the order in which they can first bear on a step
+    births: np.ndarray  # that step, for each of those
+    flag_count: int
+    reinvasion: bool
+    strays: bool
+    mobility: bool
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def _table(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
+    table = np.zeros(len(next(iter(columns.values()))), dtype)
+    for name, column in columns.items():
+        table[name] = column
+    return table
+
+
+def _entry_rows(gap: LinkedGap) -> np.ndarray:
+    """The table row of each entry; for a slot, that of its total."""
+    graph, rows = gap.graph, gap.input_rows
+    old = graph.singles + graph.slots * (graph.invasions + 2)
+    return np.concatenate([rows[: graph.singles], rows[graph.singles : old : graph.invasions + 2], rows[old:]])
+
+
+def _event_rows(graph: GapGraph, entry_rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([entry_rows[: graph.invasions], entry_rows[graph.singles + graph.slots :][: graph.losses]])
+
+
+def _may_count(graph: GapGraph, entries: int) -> np.ndarray:
+    """Which entries a step can flag. For a lone invasion without re-invasion, only the source's frontier."""
+    if graph.invasions > 1 or graph.reinvasion:
+        return np.ones(entries, bool)
+    counts = np.arange(entries) >= graph.singles
+    counts[graph.cells[graph.cell_starts[1] : graph.cell_starts[2]]] = True
+    counts[0] = False
+    return counts
+
+
+def _gap_table(plan: Plan, entry_counts: list[int]) -> np.ndarray:
+    graphs = [gap.graph for gap in plan.gaps]
+    gaps = np.zeros(len(graphs) + 1, GAP)
+    real = gaps[:-1]
+    gaps["number"] = [*(gap.number for gap in plan.gaps), len(plan.lost)]
+    for name in "invasions", "losses", "singles", "water", "old", "idle_clusters":
+        real[name] = [getattr(graph, name) for graph in graphs]
+    real["cells"] = [graph.singles + graph.slots for graph in graphs]
+    real["nodes"] = [len(graph.old_counts) for graph in graphs]
+    real["cell_words"] = -(-real["cells"] // WORD_BITS)
+    real["words"] = real["cell_words"] - (-real["nodes"] // WORD_BITS)
+    gaps["step"] = _starts(real["invasions"])
+    gaps["event"] = _starts(real["invasions"] + real["losses"])
+    gaps["entry"] = _starts(np.array(entry_counts))
+    gaps["node"] = _starts(real["nodes"])
+    gaps["word"] = _starts(real["invasions"] * real["words"])
+    return gaps
+
+
+def _regions(gaps: np.ndarray, link_starts: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """The first node of each node's connected component, counted from the first gap's."""
+    offsets = np.repeat(gaps["node"], gaps["nodes"]).repeat(np.diff(link_starts))
+    graph = sparse.csr_array((np.ones(len(links)), links + offsets, link_starts), shape=(len(link_starts) - 1,) * 2)
+    labels = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+def _log_paths(gaps: np.ndarray, regions: np.ndarray, strays: bool) -> np.ndarray:
+    """For each gap, ln of the orderings of its invasions, times the choices of which losses its steps make."""
+    node_gaps = np.repeat(np.arange(len(gaps)), gaps["nodes"])
+    nodes = np.arange(len(regions)) - gaps["node"][node_gaps]
+    invades = nodes < gaps["invasions"][node_gaps]
+    is_lost = ~invades & (nodes < (gaps["invasions"] + gaps["losses"])[node_gaps])
+    steps, losses = (np.bincount(regions[kind], minlength=len(regions)) for kind in (invades, is_lost))
+    log_choices = losses * np.log(2) * strays
+    for region in np.flatnonzero(losses > steps):
+        made = np.arange(0 if strays else steps[region], steps[region] + 1)
+        log_choices[region] = gammaln(losses[region] + 1)
+        log_choices[region] += logsumexp(-gammaln(made + 1) - gammaln(losses[region] - made + 1))
+    return gammaln(gaps["invasions"] + 1) + np.bincount(node_gaps, log_choices, len(gaps))
+
+
+def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The entries; and by place the runs, their rows, the positions where they stop, and whether they can count."""
+    # Slots and parts keep their order along tracks. Entries of one block follow, each a span of its own.
+    rows = plan.rows
+    slots = rows.lowest - rows.total
+    parts = rows.end - rows.highest
+    alone = entry_rows < rows.total
+    positions = np.where(entry_rows >= rows.highest, entry_rows - rows.highest + slots, entry_rows - rows.total)
+    positions[alone] = slots + parts + np.arange(alone.sum())
+    span_rows = np.concatenate([plan.frontiers.sites, plan.parts.sites, entry_rows[alone]])
+    starts = np.concatenate([plan.frontiers.starts, plan.parts.starts + slots, positions[alone]])
+    stops = np.concatenate([plan.frontiers.stops, plan.parts.stops + slots, positions[alone] + 1])
+    by_position = np.argsort(positions)
+    entry_counts = np.diff(gaps["entry"])
+    entry_gaps = np.repeat(np.arange(len(entry_counts)), entry_counts)
+    position_gaps = entry_gaps[by_position]
+    flag_starts = _starts(gaps["invasions"][position_gaps]) + LANES  # a vector may start before its run
+
+    # A span is cut into runs wherever its track skips a gap.
+    cuts = np.flatnonzero(np.diff(position_gaps, prepend=-2, append=-2) != 1)
+    first_cuts = cuts.searchsorted(starts, "right") - 1
+    pieces = cuts.searchsorted(stops) - first_cuts
+    span = np.repeat(np.arange(len(starts)), pieces)
+    cut = first_cuts[span] + np.arange(len(span)) - _starts(pieces)[span]
+    starts = np.maximum(starts[span], cuts[cut])
+    stops = np.minimum(stops[span], cuts[cut + 1])
+    order = np.argsort(starts, kind="stable")
+    starts, stops = starts[order], stops[order]
+
+    first = gaps["step"][position_gaps[starts]]
+    stop = first + flag_starts[stops] - flag_starts[starts]
+    runs = _table(RUN, flags=flag_starts[starts] - first, first=first, stop=stop, place=np.arange(len(starts)))
+    entries = _table(
+        ENTRY,
+        flags=flag_starts[positions] - gaps["step"][entry_gaps],
+        row=np.where(alone, entry_rows, -1),
+        position=positions,
+        first_run=np.maximum.accumulate(stops).searchsorted(positions, "right"),
+        end_run=starts.searchsorted(positions, "right"),
+    )
+    counts = np.concatenate([_may_count(gap.graph, size) for gap, size in zip(plan.gaps, entry_counts, strict=True)])
+    return entries, runs, span_rows[span][order], stops, counts[by_position][starts]
+
+
+def lay_out(plan: Plan) -> Timeline:
+    graphs = [gap.graph for gap in plan.gaps]
+    entry_rows = [_entry_rows(gap) for gap in plan.gaps]
+    gaps = _gap_table(plan, list(map(len, entry_rows)))
+    link_starts = _starts(np.concatenate([np.diff(graph.link_starts) for graph in graphs]))
+    links = np.concatenate([graph.links for graph in graphs])
+    regions = _regions(gaps, link_starts, links)
+    gaps["log_paths"] = _log_paths(gaps, regions, plan.rules.strays)
+
+    entries, runs, run_rows, run_stops, counts = _entries_and_runs(plan, gaps, np.concatenate(entry_rows))
+    runs, run_rows = runs[counts], run_rows[counts]
+    by_time = np.argsort(runs["first"], kind="stable")
+    runs, run_rows = runs[by_time], run_rows[by_time]
+    gaps["run"] = runs["first"].searchsorted(gaps["step"])
+
+    blocks = len(plan.blocks)
+    event_rows = np.concatenate(list(map(_event_rows, graphs, entry_rows)))
+    births = np.full(blocks, gaps["step"][-1])
+    np.minimum.at(births, run_rows % blocks, runs["first"])
+    np.minimum.at(births, event_rows % blocks, np.repeat(gaps["step"], gaps["invasions"] + gaps["losses"]))
+    return Timeline(
+        gaps=gaps,
+        link_starts=link_starts,
+        links=links,
+        cell_starts=_starts(np.concatenate([np.diff(graph.cell_starts) for graph in graphs])),
+        cells=np.concatenate([graph.cells for graph in graphs]),
+        old_counts=np.concatenate([graph.old_counts for graph in graphs]),
+        regions=regions - np.repeat(gaps["node"], gaps["nodes"]),
+        entries=entries,
+        run_stops=np.pad(run_stops.astype(float), (0, LANES)),
+        runs=runs[np.argsort(run_rows, kind="stable")],
+        run_starts=_starts(np.bincount(run_rows, minlength=2 * blocks)),
+        new_runs=np.column_stack([run_rows, runs["place"]]).astype(np.int32),
+        event_rows=event_rows,
+        invasions=np.argsort(event_rows, kind="stable"),
+        invasion_starts=_starts(np.bincount(event_rows, minlength=blocks)[:blocks]),
+        step_gaps=np.repeat(np.arange(len(gaps)), gaps["invasions"]),
+        by_birth=np.argsort(births, kind="stable"),
+        births=np.sort(births),
+        flag_count=int(gaps["invasions"][:-1] @ np.diff(gaps["entry"])) + 2 * LANES,
+        reinvasion=plan.rules.reinvasion,
+        strays=plan.rules.strays,
+        mobility=plan.rules.mobility,
+    )

@@ -1,0 +1,267 @@
+"""The tasks that measure ln P(window | earlier frames), for one window of a movie and one chain.
+
+A *pilot* finds a state of the posterior at the window's end, by growing the movie through it gap by gap. A *bracket*
+anneals the window up from the state at its start, and down from the state at its end. Each is a pure function of its
+arguments, and returns its state with draws from the posterior, to which later bases are fitted.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES
+from hpcmfp.percolation.chain.base import Base, entry_pressures
+from hpcmfp.percolation.chain.sampler import MEMORY, Sampler, Target
+
+Arrays = dict[str, Any]
+
+KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
+
+BRACKET_COST = 2.35  # sweeps in all, for each sweep of one pass
+
+_WAITS_IN_A_WINDOW = 12  # of the median block
+_MOST_WINDOWS = 256
+_SKETCH_STEPS = 20  # in each stretch of a sketch
+_LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
+_WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
+_SETTLING_DRAWS = 32
+_SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
+_POSTERIOR_DRAWS, _POSTERIOR_WORK = 24, 3e6  # and at least one sweep for each draw
+_USUAL_SWEEP_WORK = 1000.0  # moves, while a movie grows
+_WORK_IN_A_CALL = 2e7  # a second or two, after which a checkpoint may be saved
+
+
+class _Care(NamedTuple):
+    window_steps: int
+    sketch_sweeps: float  # for each step
+    pilot_sweeps: float
+    memory: float  # in steps, while the movie grows
+
+
+def _care(target: Target) -> _Care:
+    """Re-invasion makes modes, which a hurried pilot or a long pass up often misses. Growth alone has none."""
+    care = _Care(100, 2, 16, MEMORY) if target.timeline.reinvasion else _Care(200, 1, 5, 12)
+    return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
+
+
+def _cut(target: Target, steps: float) -> np.ndarray:
+    """Bounds of stretches of gaps with about equal steps. A gap of a third as many or more stands alone."""
+    ends = target.timeline.gaps["step"]
+    marks = np.linspace(0, target.steps, max(round(target.steps / steps), 1) + 1)
+    large = np.flatnonzero(np.diff(ends) >= steps / 3)
+    return np.unique(np.concatenate([ends.searchsorted(marks), large, large + 1]))
+
+
+def even_bounds(target: Target) -> np.ndarray:
+    """The gaps at which windows start, and the last one's end.
+
+    Windows are nearly independent only if most blocks are invaded in the window in which they join the frontier.
+    """
+    joined, invaded = target.waits()
+    wait = np.median((invaded - joined)[np.isfinite(invaded)]) if target.known is None else 0.0
+    for_waits = _WAITS_IN_A_WINDOW * wait if wait > MEMORY else 0.0
+    return _cut(target, max(_care(target).window_steps, for_waits, target.steps / _MOST_WINDOWS))
+
+
+def sketch(target: Target, random: np.ndarray) -> np.ndarray:
+    """A rough state for the whole movie, from which all windows' pilots can start at once."""
+    sampler = Sampler(target, target.from_the_prior(random), random)
+    sampler.grow(_cut(target, _SKETCH_STEPS), _care(target).sketch_sweeps, _care(target).memory)
+    return target.stored(sampler.state)
+
+
+def _thinned(draws: np.ndarray) -> np.ndarray:
+    """From (draw, block) to (block, KEPT_DRAWS)."""
+    ranks = (2 * np.arange(KEPT_DRAWS) + 1) * len(draws) // (2 * KEPT_DRAWS)
+    return np.sort(draws.T)[:, ranks]
+
+
+def smoothed(draws: np.ndarray) -> np.ndarray:
+    """Each of the (block, draw) quantiles with a neighbour on either side, since a few slow chains cover too little."""
+    spread = _SMOOTHING * draws.std(axis=1, keepdims=True)
+    return 1 - np.abs(1 - np.abs(np.hstack([draws - spread, draws, draws + spread])))  # reflected at 0 and 1
+
+
+class _Leg(NamedTuple):
+    """Some sweeps of a bracket."""
+
+    upward: bool  # whether its chain is the one that anneals up
+    betas: np.ndarray
+    stages: np.ndarray | None = None  # of each sweep, if it gains weight
+    draws: slice | None = None  # if it stays at the posterior
+
+
+def _legs(schedule: np.ndarray, sweeps: int, pieces: int) -> Iterator[_Leg]:
+    """The state at the window's end settles, and goes down. That at its start settles, goes up, and settles again."""
+    betas = np.interp(np.arange(sweeps + 1), np.linspace(0, sweeps, STAGES + 1), schedule)
+    stages = np.arange(sweeps) * STAGES // sweeps
+    parts = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(sweeps), min(pieces, sweeps))]
+    spacing = max(sweeps // (8 * _SETTLING_DRAWS), 1)
+    batches = np.array_split(np.arange(_SETTLING_DRAWS), min(math.ceil(pieces / 8), _SETTLING_DRAWS))
+    for batch in batches:
+        yield _Leg(False, np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1))
+    for part in reversed(parts):
+        yield _Leg(False, betas[part.start : part.stop + 1][::-1], stages[part][::-1])
+    for batch in batches:
+        yield _Leg(True, np.zeros(spacing * len(batch) // 2 + 1))
+    for part in parts:
+        yield _Leg(True, betas[part.start : part.stop + 1], stages[part])
+    for batch in batches:
+        yield _Leg(True, np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    target: Target
+    first: int  # gaps, as chains count them
+    stop: int
+
+    @property
+    def steps(self) -> int:
+        return int(np.diff(self.target.timeline.gaps["step"][[self.first, self.stop]])[0])
+
+    @cached_property
+    def watched(self) -> np.ndarray:
+        """The blocks that are moved most, and so get a fitted base."""
+        if self.target.known is not None:
+            return np.empty(0, np.int64)
+        timeline = self.target.timeline
+        gaps = timeline.gaps
+        recent = gaps[timeline.step_gaps[max(int(gaps["step"][self.first] - MEMORY), 0)]]
+        joined = timeline.new_runs[recent["run"] : gaps["run"][self.stop], 0]
+        changed = timeline.event_rows[recent["event"] : gaps["event"][self.stop]]
+        return np.unique(np.append(joined, changed) % self.target.blocks)
+
+    def _found(self, sampler: Sampler, state: np.ndarray, draws: np.ndarray) -> Arrays:
+        sweep_work = sampler.sweep_work(self.first, self.stop)
+        return {"state": self.target.stored(state), "draws": _thinned(draws), "sweep_work": sweep_work}
+
+    def pilot(self, sketched: np.ndarray, random: np.ndarray) -> Arrays:
+        """`gains` are the log weights of the gaps, whose sum is an unbiased estimate for the window."""
+        target = self.target
+        prior = Base.prior(target.blocks)
+        sampler = Sampler(target, target.redrawn(sketched, prior, self.first, self.stop, random), random)
+        if self.first:
+            sampler.anneal(self.first, self.stop, np.zeros(_WHOLE_SWEEPS + 1), memory=np.inf)
+            sampler.anneal(self.first, self.stop, np.zeros(_SETTLING_DRAWS + 1))
+            sampler = Sampler(target, sampler.state, random)
+        gains = sampler.grow(np.arange(self.first, self.stop + 1), _care(target).pilot_sweeps, _care(target).memory)
+        draws = sampler.watch(self.first, self.stop, 4 * _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
+        faults = sampler.faults(self.first, self.stop)
+        return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}
+
+    def guess(self, quantiles: np.ndarray, random: np.ndarray) -> Arrays:
+        """For a first window: one pass up, from a base that is fitted to guessed (block, draw) quantiles."""
+        target = self.target
+        base = Base.fit(target.blocks, self.watched, quantiles[self.watched])
+        state = target.redrawn(target.from_the_prior(random), base, self.first, self.stop, random)
+        sampler = Sampler(target, state, random, base)
+        gains = sampler.anneal(self.first, self.stop, np.linspace(0, 1, FIRST_SWEEPS + 1) ** 1.5)
+        draws = sampler.watch(self.first, self.stop, _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
+        faults = sampler.faults(self.first, self.stop)
+        return self._found(sampler, sampler.state, draws) | {"gains": gains.sum(keepdims=True), "faults": faults}
+
+    def bracket(
+        self,
+        start: np.ndarray,
+        end: np.ndarray,
+        draws: np.ndarray,
+        schedule: np.ndarray,
+        sweeps: int,
+        pieces: int,
+        random: np.ndarray,
+        saved: Arrays | None = None,
+        save: Callable[[Arrays, float], None] = lambda progress, share: None,
+    ) -> Arrays:
+        """`gains` are the log weights by stage, up and then down. Going on from `saved` gives the same bits."""
+        target = self.target
+        base = Base.fit(target.blocks, self.watched, draws)
+        progress = saved or {
+            "states": np.array([end, target.redrawn(start, base, self.first, self.stop, random)]),
+            "settled": np.array([end, end], float),
+            "faults": np.zeros((2, self.stop - self.first), bool),
+            "draws": np.zeros((2, _SETTLING_DRAWS, len(self.watched))),
+            "gains": np.zeros((2, STAGES)),
+            "random": random,
+            "legs": np.array(0),
+        }
+        legs = list(_legs(schedule, sweeps, pieces))
+        sampler = None
+        for number in range(int(progress["legs"]), len(legs)):
+            leg = legs[number]
+            side = int(leg.upward)
+            if sampler is None or pieces > 1 or leg.upward != legs[number - 1].upward:
+                sampler = Sampler(target, progress["states"][side], progress["random"], base)
+            if leg.draws:
+                room = progress["draws"][side, leg.draws]
+                room[:] = sampler.watch(self.first, self.stop, len(leg.betas) - 1, self.watched, len(room))
+                progress["settled"][side] = sampler.state
+                progress["faults"][side] = sampler.faults(self.first, self.stop)
+            else:
+                gains = sampler.anneal(self.first, self.stop, leg.betas)
+                if leg.stages is not None:
+                    np.add.at(progress["gains"][1 - side], leg.stages, gains if leg.upward else -gains)
+            progress["states"][side] = sampler.state
+            progress["legs"] = np.array(number + 1)
+            if pieces > 1 and number + 1 < len(legs):
+                save(progress, (number + 1) / len(legs))
+        assert sampler is not None
+        up, down = progress["gains"].sum(axis=1)
+        # Replica exchange by nonequilibrium switches (Ballard and Jarzynski 2009): the better mode survives.
+        kept = int(up - down > np.log(np.random.default_rng(progress["random"]).random()))
+        found = self._found(sampler, progress["settled"][kept], np.concatenate(progress["draws"]))
+        return found | {"gains": progress["gains"], "faults": progress["faults"].all(axis=0)}
+
+
+def stitched(windows: Sequence[Window], ends: Iterable[np.ndarray]) -> np.ndarray:
+    """A state of the whole movie, from one at each window's end. A window's part comes from the end of the next."""
+    target = windows[0].target
+    whole = np.full(target.state_size, 0.5)
+    for number, state in enumerate(ends):
+        first, stop = windows[max(number - 1, 0)].first, windows[number].stop
+        steps = slice(*target.timeline.gaps["step"][[first, stop]])
+        blocks = np.union1d(target.born_in(first, stop), windows[number].watched)
+        quantiles, places, path = target.parts(whole)
+        own_quantiles, own_places, own_path = target.parts(state)
+        quantiles[blocks] = own_quantiles[blocks]
+        places[steps] = own_places[steps]
+        path[steps] = own_path[steps]
+    return whole
+
+
+def posterior(target: Target, state: np.ndarray, random: np.ndarray) -> Arrays:
+    """Means over one chain on the whole movie: of each gap's strays, of P_e, and of its square.
+
+    Blocks that bear on no step are NaN.
+    """
+    sampler = Sampler(target, state, random)
+    sampler.anneal(0, target.gaps, np.ones(_WHOLE_SWEEPS + 1))
+    spacing = math.ceil(_POSTERIOR_WORK / _POSTERIOR_DRAWS / sampler.sweep_work(0, target.gaps))
+    sums = {"strays": np.zeros(len(target.lost)), "mean": np.zeros(target.blocks), "square": np.zeros(target.blocks)}
+    unborn = np.setdiff1d(np.arange(target.blocks), target.born_in(0, target.gaps))
+    sums["mean"][unborn] = sums["square"][unborn] = np.nan
+    for _ in range(_POSTERIOR_DRAWS):
+        sampler.anneal(0, target.gaps, np.ones(min(spacing, 64) + 1))
+        pressures = entry_pressures(target.prior, sampler.chain.quantiles)
+        sums["strays"] += sampler.strays()
+        sums["mean"] += pressures
+        sums["square"] += pressures**2
+    return {name: total / _POSTERIOR_DRAWS for name, total in sums.items()}
+
+
+def sketch_work(target: Target) -> float:
+    return target.steps * _care(target).sketch_sweeps * _USUAL_SWEEP_WORK
+
+
+def pilot_work(target: Target, steps: int) -> float:
+    """Of a pilot through this many steps, roughly."""
+    return steps * _care(target).pilot_sweeps * _USUAL_SWEEP_WORK
+
+
+def pieces_for(sweeps: int, sweep_work: float) -> int:
+    """Into how many calls a pass is cut."""
+    return math.ceil(sweeps * sweep_work / _WORK_IN_A_CALL)

@@ -1,0 +1,244 @@
+"""One SIP model's rounds: a sketch, pilots, brackets, perhaps guessed ramps, and longer brackets where needed."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hpcmfp.batch.store.store import Round, Store
+from hpcmfp.errors import InputError
+from hpcmfp.evidence import brackets
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure
+from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
+from hpcmfp.evidence.trace import Trace, adding_up_to
+from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
+from hpcmfp.percolation.chain import ramps
+from hpcmfp.percolation.chain.sampler import Target
+from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, even_bounds, pieces_for, pilot_work, sketch_work
+from hpcmfp.studies.evidence import window_tasks as tasks
+from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
+from hpcmfp.studies.evidence.window_rehearsal import WindowRehearsal
+from hpcmfp.studies.evidence.window_tasks import FAULT, FIRST_GAP, SWEEP_WORK, SWEEPS, Rows
+
+USUAL_CHAINS = 4
+
+_GIVE_UP_SWEEPS = 5000  # on a window in which all chains this long stay impossible
+
+
+@dataclass
+class _Record:
+    """What is known of one window."""
+
+    window: Window
+    rows: Rows  # of its latest states
+    summary: np.ndarray  # of those
+    pilots: np.ndarray  # their log weights
+    brackets: list[Bracket] = field(default_factory=list)
+    measure: Measure = Measure(-math.inf, math.inf, 0.0)  # noqa: RUF009
+
+    @property
+    def sweep_work(self) -> float:
+        return float(self.summary[0, SWEEP_WORK])
+
+    @property
+    def possible_share(self) -> float:
+        return float((self.summary[:, FAULT] < 0).mean())
+
+    @property
+    def schedule(self) -> np.ndarray:
+        return self.brackets[-1].next_schedule() if self.brackets else brackets.first_schedule()
+
+
+class WindowRefinement:
+    def __init__(self, target: Target, seed: int, chains: int) -> None:
+        self.target, self.seed, self.chains = target, seed, chains
+        self.estimate = Estimate(-math.inf, None, False, 0.0)
+        self.spent = 0.0
+        self._even = [Window(target, *bounds) for bounds in pairwise(even_bounds(target).tolist())]
+        self._whole = Window(target, 0, target.gaps)
+        self._sketches: Rows | None = None
+        self._records: list[_Record] = []
+        self._layouts: list[list[int]] = []  # of ramps that are due to be tried
+        self._ramp_bounds: np.ndarray | None = None  # of the layout that chains start from, if any
+        self._increments = np.empty(0)  # the pilots' estimate for each gap
+
+    def _bracket_work(self, numbers: list[int], sweeps: list[int]) -> np.ndarray:
+        """Of one chain in each of these windows."""
+        return BRACKET_COST * np.array(sweeps) * [self._records[number].sweep_work for number in numbers]
+
+    def _bracket_proposal(self, sweeps: np.ndarray, chosen: np.ndarray, is_last: bool = False) -> Proposal | None:
+        """The longest first, so that no worker is left with one at the end."""
+        numbers = np.flatnonzero(chosen)
+        work = self._bracket_work(numbers.tolist(), sweeps[numbers].tolist())
+        numbers = numbers[np.argsort(-work, kind="stable")]
+        order = {"task": "bracket", "windows": numbers.tolist(), "sweeps": sweeps[numbers].tolist()}
+        return Proposal(order, self.chains * work.sum(), is_last) if len(numbers) else None
+
+    def propose(self, tolerance: float) -> Proposal | None:
+        records = self._records
+        if self._sketches is None:
+            return Proposal({"task": "sketch"})
+        if not records:
+            return Proposal({"task": "pilot"})
+        if self._layouts:
+            return Proposal({"task": "guess", "layouts": self._layouts})
+        if not records[0].brackets:
+            first = self._bracket_proposal(np.full(len(records), FIRST_SWEEPS), np.ones(len(records)))
+            return first and first._replace(work=None)
+        sweeps = np.array([record.brackets[-1].sweeps for record in records])
+        stuck = np.array([record.possible_share < 1 for record in records]) & (sweeps < _GIVE_UP_SWEEPS)
+        if stuck.any() or self.estimate.uncertainty is None:
+            return self._bracket_proposal(4 * sweeps, stuck)
+        lags = np.array([record.measure.lag + 4 * record.measure.shortfall for record in records])
+        work = np.array([record.sweep_work for record in records])
+        aim = tolerance * min(brackets.uncertainty(lags, self.chains) / self.estimate.uncertainty, 1.0)
+        needed = brackets.needed_sweeps(lags, sweeps, work, self.chains, aim)
+        following = brackets.next_sweeps(sweeps, needed)
+        return self._bracket_proposal(following, following > sweeps, bool((following > 0.9 * needed).all()))
+
+    def _random(self, *counters: int) -> np.ndarray:
+        return tasks.random_state(self.seed, *counters)
+
+    def _rows(self, group: str, first: int) -> Rows:
+        return Rows(group, first, self.chains, tuple(range(self.chains)))
+
+    def round(self, store: Store, group: str, order: Order) -> Round:
+        target, chains = self.target, range(self.chains)
+        rows: list[Any]
+        if order["task"] == "sketch":
+            rows = [partial(tasks.sketch, target, self._random(0, chain)) for chain in chains]
+            return tasks.as_round(store, group, rows, tasks.outputs_for(target), sketch_work(target))
+        if order["task"] == "pilot":
+            assert self._sketches is not None
+            rows = [
+                partial(tasks.pilot, window, self._sketches, chain, self._random(1, window.first, chain))
+                for window in self._even
+                for chain in chains
+            ]
+            longest = pilot_work(target, max(window.steps for window in self._even))
+            return tasks.as_round(store, group, rows, tasks.outputs_for(target, self._even, "gap"), longest)
+        if order["task"] == "guess":
+            rows = [
+                partial(tasks.guess, self._whole, np.array(bounds), self._random(2, layout))
+                for layout, bounds in enumerate(order["layouts"])
+            ]
+            return tasks.as_round(store, group, rows, tasks.outputs_for(target, [self._whole], "total"), math.inf)
+        rows = []
+        for number, sweeps in zip(order["windows"], order["sweeps"], strict=True):
+            record = self._records[number]
+            pieces = pieces_for(sweeps, record.sweep_work)
+            start = self._records[max(number - 1, 0)].rows
+            settings = record.window, start, record.rows, self._ramp_bounds, record.schedule, sweeps, pieces
+            rows += [partial(tasks.bracket, *settings, chain, self._random(sweeps, number, chain)) for chain in chains]
+        outputs = tasks.outputs_for(target, [self._records[number].window for number in order["windows"]], "stage")
+        return tasks.as_round(store, group, rows, outputs, self._bracket_work(order["windows"], order["sweeps"]).max())
+
+    def learn(self, store: Store, group: str, order: Order) -> None:
+        if order["task"] == "sketch":
+            self._sketches = self._rows(group, 0)
+            self.spent += self.chains * sketch_work(self.target)
+            return
+        gains, summary = store.read(group, "gains"), store.read(group, "summary")
+        if order["task"] == "pilot":
+            self._learn_pilots(group, gains, summary)
+        elif order["task"] == "guess":
+            self._learn_guesses(group, order, gains, summary)
+        else:
+            self._learn_brackets(group, order, gains, summary)
+            self.estimate = self._judged()
+            if self._ramp_bounds is None and all(len(record.brackets) == 1 for record in self._records):
+                self._layouts = ramps.promising(
+                    self.target, sum(record.measure.log_evidence for record in self._records)
+                )
+
+    def _learn_pilots(self, group: str, gains: np.ndarray, summary: np.ndarray) -> None:
+        increments = []
+        for number, window in enumerate(self._even):
+            rows = slice(number * self.chains, (number + 1) * self.chains)
+            own = gains[rows, : window.stop - window.first]
+            self._records.append(_Record(window, self._rows(group, rows.start), summary[rows], own.sum(axis=1)))
+            # Each gap's own mean is far steadier than that of the running sums, as gaps are nearly independent.
+            increments.append(LogMeanExp.of(own).value)
+        self._increments = np.concatenate(increments)
+        self.spent += self.chains * pilot_work(self.target, self.target.steps)
+
+    def _learn_guesses(self, group: str, order: Order, gains: np.ndarray, summary: np.ndarray) -> None:
+        """A guess is a pass up, as long as those of the first brackets. If it beats them, it takes their place."""
+        self.spent += 2 * FIRST_SWEEPS * summary[:, SWEEP_WORK].sum()
+        self._layouts = []
+        best = int(gains.argmax())
+        if gains.max() > sum(record.brackets[0].up.mean() for record in self._records):
+            self._ramp_bounds = np.array(order["layouts"][best])
+            self._records = [
+                _Record(self._whole, Rows(group, best, 1, (0,) * self.chains), summary[[best]], gains[best])
+            ]
+            self.estimate = self.estimate._replace(uncertainty=None)
+
+    def _learn_brackets(self, group: str, order: Order, gains: np.ndarray, summary: np.ndarray) -> None:
+        self.spent += self.chains * self._bracket_work(order["windows"], order["sweeps"]).sum()
+        for index, (number, sweeps) in enumerate(zip(order["windows"], order["sweeps"], strict=True)):
+            record = self._records[number]
+            rows = slice(index * self.chains, (index + 1) * self.chains)
+            if (summary[rows][:, [SWEEPS, FIRST_GAP]] != [sweeps, record.window.first]).any():
+                raise InputError(
+                    f"The store's {group} was begun under other settings. Repeat those, or use a new --out."
+                )
+            record.brackets.append(Bracket(sweeps, record.schedule, gains[rows]))
+            record.rows = Rows(group, rows.start, self.chains, tuple(record.brackets[-1].survivors().tolist()))
+            record.summary = summary[rows]
+            record.measure = Measure.of(record.pilots, record.brackets)
+
+    def _judged(self) -> Estimate:
+        """Chains anneal a model that lets faults pass at a price. Its evidence bounds that of the strict one."""
+        values, lags, shortfalls = np.transpose([record.measure for record in self._records])
+        lenient = float(values.sum() + self.target.closing_terms.sum())
+        uncertainty = brackets.uncertainty(lags, self.chains) + float(shortfalls.sum())
+        shares = np.array([record.possible_share for record in self._records])
+        passes = [LogMeanExp.of(record.brackets[-1].up[:, None]) for record in self._records]
+        size = min(float(sums.effective_sample_size[0]) for sums in passes)
+        if not shares.all():
+            return Estimate(-math.inf, None, False, size, lenient + UNCONVERGED_MARGIN * uncertainty)
+        uncertainty += 2 * math.sqrt((1 / shares - 1).sum() / self.chains)
+        return Estimate(lenient + float(np.log(shares).sum()), uncertainty, False, size)
+
+    def closing_tasks(self, store: Store) -> list[Any]:
+        windows = [record.window for record in self._records]
+        ends = [record.rows for record in self._records]
+        return [
+            partial(tasks.posterior, store, windows, ends, chain, self._random(3, chain))
+            for chain in range(self.chains)
+        ]
+
+    def _log_probabilities(self) -> np.ndarray:
+        """The pilots' estimates for the gaps, raised to agree with each window's bracket."""
+        gaps = self.target.timeline.gaps
+        terms = self.target.closing_terms
+        for record in self._records:
+            own = slice(record.window.first, record.window.stop)
+            total = record.measure.log_evidence + math.log(record.possible_share or 1)
+            terms[gaps["number"][own]] += adding_up_to(total, self._increments[own], gaps["invasions"][own])
+            if not record.possible_share:
+                terms[int(record.summary[:, FAULT].max())] = -np.inf
+        return terms
+
+    def finding(self, results: list[Any]) -> Finding:
+        strays, mean, square = (
+            np.mean([result[name] for result in results], axis=0) for name in ("strays", "mean", "square")
+        )
+        sweeps = max(record.brackets[-1].sweeps for record in self._records)
+        low = sum(log_mean_exp(record.brackets[-1].up) for record in self._records) + self.target.closing_terms.sum()
+        effort: dict[str, Any] = {
+            "chains": self.chains,
+            "windows": len(self._records),
+            "sweeps": sweeps,
+            "moves": round(self.spent),
+        }
+        effort |= {"ramps": self._ramp_bounds is not None, "log_evidence_upward": float(low)}
+        moments = (mean, np.sqrt(np.maximum(square - mean**2, 0))) if self.target.known is None else None
+        return Finding(self.estimate, Trace(self._log_probabilities(), strays), effort, moments)
+
+    def rehearse(self) -> WindowRehearsal:
+        return WindowRehearsal(self._even, self.seed, self.chains)

@@ -1,0 +1,101 @@
+"""Predict a SIP model's rounds from a few of its windows. Each stands for the windows that are about as crowded."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcmfp.batch.forecast import Bound
+from hpcmfp.batch.store.store import Output
+from hpcmfp.evidence import brackets
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
+from hpcmfp.percolation.chain.sampler import Sampler
+from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, sketch, sketch_work, smoothed
+from hpcmfp.studies.evidence.window_tasks import outputs_for, random_state
+
+_SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
+_TIMED_WORK = 1e6  # moves
+_MOST_SWEEP_WORK = 1e5  # of a window that is tried. Dearer ones are taken to be like a gap of 130 steps with losses:
+_LAG_FOR_EACH_STEP, _COST_OF_A_STEP = 3.0, 4.0  # nats
+_PILOT_SWEEPS = 8 * FIRST_SWEEPS  # of a whole window, which cost about as much as its pilot
+
+
+@dataclass(eq=False)
+class _Sweeps:
+    """Work of a known size, by which the moves of this machine are timed."""
+
+    sampler: Sampler
+    window: Window
+    count: int
+    work: float
+
+    def __call__(self, rows: range, _: object) -> dict[str, np.ndarray]:
+        self.sampler.anneal(self.window.first, self.window.stop, np.linspace(0.5, 1, self.count * len(rows) + 1))
+        return {}
+
+
+def _by_crowding(windows: Sequence[Window]) -> list[np.ndarray]:
+    gaps = windows[0].target.timeline.gaps
+    crowding = np.add.reduceat(gaps["invasions"] * (gaps["invasions"] + 4 * gaps["losses"]), [w.first for w in windows])
+    cuts = np.unique(np.round(np.multiply(_SHARES, len(windows))).astype(int))
+    return np.split(np.argsort(crowding, kind="stable"), cuts[1:-1])
+
+
+def _trial(window: Window, sketched: np.ndarray, random: np.ndarray) -> tuple[float, float]:
+    """The window's ln evidence, and the lag of a first bracket."""
+    one, other = (window.pilot(sketched, random) for _ in range(2))
+    schedule = brackets.first_schedule()
+    passes = [
+        window.bracket(own["state"], own["state"], smoothed(peer["draws"]), schedule, FIRST_SWEEPS, 1, random)
+        for own, peer in ((one, other), (other, one))
+    ]
+    bracket = Bracket(FIRST_SWEEPS, schedule, np.array([found["gains"] for found in passes]))
+    return brackets.acceptance_ratio(bracket.up, bracket.down), abs(bracket.down.mean() - bracket.up.mean()) / 2
+
+
+class WindowRehearsal:
+    def __init__(self, windows: Sequence[Window], seed: int, chains: int) -> None:
+        self._windows, self._chains = windows, chains
+        self._target = target = windows[0].target
+        self._kinds = _by_crowding(windows)
+        self._lags, self._sweep_work = np.empty((2, len(windows)))
+        self.log_evidence = float(target.closing_terms.sum())
+        random = random_state(seed, 4)
+        sketched = sketch(target, random)
+        for kind in self._kinds:
+            window = windows[kind[len(kind) // 2]]
+            sampler = Sampler(target, sketched, random)
+            self._sweep_work[kind] = work = sampler.sweep_work(window.first, window.stop)
+            value, self._lags[kind] = -_COST_OF_A_STEP * window.steps, _LAG_FOR_EACH_STEP * window.steps
+            if work <= _MOST_SWEEP_WORK:
+                value, self._lags[kind] = _trial(window, sketched, random)
+            self.log_evidence += value * sum(windows[other].steps for other in kind) / window.steps
+        count = math.ceil(_TIMED_WORK / work)
+        self._timed = _Sweeps(sampler, window, count, count * work)
+
+    def _bound(self, group: str, rows: int, outputs: dict[str, Output], work: float) -> Bound:
+        return Bound(group, rows, 1, outputs, self._timed, factor=work / self._timed.work)
+
+    def _bounds(self, group: str, work: np.ndarray) -> Iterator[Bound]:
+        """For the work of one chain in each window."""
+        for kind in self._kinds:
+            if work[kind[0]]:
+                outputs = outputs_for(self._target, [self._windows[kind[0]]], "stage")
+                yield self._bound(group, self._chains * len(kind), outputs, work[kind[0]])
+
+    def rounds(self, name: str, tolerance: float, budget: float) -> Iterator[Bound]:
+        yield self._bound(f"round1/{name}", self._chains, outputs_for(self._target), sketch_work(self._target))
+        yield from self._bounds(f"round2/{name}", _PILOT_SWEEPS * self._sweep_work)
+        sweeps = np.full(len(self._windows), FIRST_SWEEPS)
+        work = BRACKET_COST * sweeps * self._sweep_work
+        for number in range(3, 100):
+            yield from self._bounds(f"round{number}/{name}", work)
+            budget -= self._chains * work.sum()
+            lags = self._lags * FIRST_SWEEPS / sweeps
+            needed = brackets.needed_sweeps(lags, sweeps, self._sweep_work, self._chains, tolerance)
+            following = brackets.next_sweeps(sweeps, needed)
+            work = BRACKET_COST * following * self._sweep_work * (following > sweeps)
+            if brackets.uncertainty(lags, self._chains) <= tolerance or self._chains * work.sum() > budget:
+                return
+            sweeps = following

@@ -41,11 +41,11 @@ def target_of(model, steps, fields="prior", gaps=None, **options):
     return Target.of(plan, lay_out(plan), model, fields), Scorer(plan, [model], fields)
 
 
-def grown(target, random, base=None):
+def grown(target, random, base=None, sweeps=60):
     """One unbiased log weight."""
     base = base or Base.prior(target.blocks)
     sampler = Sampler(target, target.redrawn(np.zeros(target.state_size), base, 0, target.gaps, random), random, base)
-    log_weight = sampler.grow(np.array([0, 1, target.gaps]), 60).sum() + target.closing_terms.sum()
+    log_weight = sampler.grow(np.array([0, 1, target.gaps]), sweeps).sum() + target.closing_terms.sum()
     return -np.inf if sampler.faults(0, target.gaps).any() else log_weight
 
 
@@ -63,7 +63,8 @@ def test_annealing_agrees_with_brute_force(settings, fields):
     target, scorer = target_of(model, steps, fields, gaps=3)
     random = key()
     brute = scorer.log_likelihood(range(1 if fields == "fixed" else 600_000))
-    assert_agree([grown(target, random) for _ in range(400 if model.rule_probability == 1 else 120)], brute)
+    is_strict = model.c == np.inf or model.rule_probability == 1  # its steep costs need longer passes
+    assert_agree([grown(target, random, sweeps=300 if is_strict else 60) for _ in range(120)], brute)
 
 
 @pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)

@@ -15,6 +15,7 @@ from hpcmfp.batch.journal import Journal
 from hpcmfp.errors import RunError
 
 _MOST_FAILED_STARTS = 10  # of one worker, in a row
+_LONGEST_SILENCE = "1000 days"  # of a worker. Dask would drop it after five minutes of Ctrl-Z, or of a laptop's sleep
 _preparation = spawn.get_preparation_data
 
 
@@ -89,7 +90,7 @@ def local_pool(workers: int | None, holds_gil: bool, journal: Journal, process_t
             protocol="tls://",
             security=True,
             dashboard_address=SCHEDULER_OPTIONS["dashboard_address"],
-            scheduler_kwargs=SCHEDULER_OPTIONS,
+            scheduler_kwargs=SCHEDULER_OPTIONS | {"worker_ttl": _LONGEST_SILENCE},
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )

@@ -153,6 +153,22 @@ def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     assert as_json("report", "store") == as_json("report", "undisturbed")
 
 
+def test_a_suspended_run_goes_on(monkeypatch):
+    """Dask drops a worker that has been silent for this long, or for five seconds."""
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL", "1s")
+    write_study([6] * 12, 'method = "plain"\nmembers = 40000\nchunk_size = 400', reinvasion=False)
+    with subprocess.Popen([sys.executable, "-m", "hpcmfp", *RUN, "--workers", "1"]) as driver:
+        while driver.poll() is None and not Path("store/log_evidence/c/2").exists():
+            time.sleep(0.005)
+        driver.send_signal(signal.SIGSTOP)
+        time.sleep(6)
+        driver.send_signal(signal.SIGCONT)
+        try:
+            assert driver.wait(timeout=40) == 0
+        finally:
+            driver.kill()
+
+
 @pytest.mark.parametrize("lost", ["gap_log_probability", "entry_pressure_mean", "round3/model0", "round3"])
 def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     write_study([2] * 5, "")

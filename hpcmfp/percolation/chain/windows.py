@@ -67,10 +67,10 @@ def even_bounds(target: Target) -> np.ndarray:
     return _cut(target, max(_care(target).window_steps, for_waits, target.steps / _MOST_WINDOWS))
 
 
-def sketch(target: Target, random: np.ndarray) -> np.ndarray:
+def sketch(target: Target, random: np.ndarray, effort: float = 1.0) -> np.ndarray:
     """A rough state for the whole movie, from which all windows' pilots can start at once."""
     sampler = Sampler(target, target.from_the_prior(random), random)
-    sampler.grow(_cut(target, _SKETCH_STEPS), _care(target).sketch_sweeps, _care(target).memory)
+    sampler.grow(_cut(target, _SKETCH_STEPS), effort * _care(target).sketch_sweeps, _care(target).memory)
     return target.stored(sampler.state)
 
 
@@ -140,7 +140,7 @@ class Window:
         sweep_work = sampler.sweep_work(self.first, self.stop)
         return {"state": self.target.stored(state), "draws": _thinned(draws), "sweep_work": sweep_work}
 
-    def pilot(self, sketched: np.ndarray, random: np.ndarray) -> Arrays:
+    def pilot(self, sketched: np.ndarray, random: np.ndarray, effort: float = 1.0) -> Arrays:
         """`gains` are the log weights of the gaps, whose sum is an unbiased estimate for the window."""
         target = self.target
         prior = Base.prior(target.blocks)
@@ -149,7 +149,9 @@ class Window:
             sampler.anneal(self.first, self.stop, np.zeros(_WHOLE_SWEEPS + 1), memory=np.inf)
             sampler.anneal(self.first, self.stop, np.zeros(_SETTLING_DRAWS + 1))
             sampler = Sampler(target, sampler.state, random)
-        gains = sampler.grow(np.arange(self.first, self.stop + 1), _care(target).pilot_sweeps, _care(target).memory)
+        gains = sampler.grow(
+            np.arange(self.first, self.stop + 1), effort * _care(target).pilot_sweeps, _care(target).memory
+        )
         draws = sampler.watch(self.first, self.stop, 4 * _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}

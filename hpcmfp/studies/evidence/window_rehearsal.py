@@ -15,6 +15,7 @@ from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, sketch, sketc
 from hpcmfp.studies.evidence.window_tasks import outputs_for, random_state
 
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
+_UNHURRIED_STEPS = 1000  # a longer movie's sketch and pilots get fewer sweeps, so that a plan stays quick
 _TIMED_WORK = 1e6  # moves
 _MOST_SWEEP_WORK = 1e5  # of a window that is tried. Dearer ones are taken to be like a gap of 130 steps with losses:
 _LAG_FOR_EACH_STEP, _COST_OF_A_STEP = 3.0, 4.0  # nats
@@ -42,9 +43,9 @@ def _by_crowding(windows: Sequence[Window]) -> list[np.ndarray]:
     return np.split(np.argsort(crowding, kind="stable"), cuts[1:-1])
 
 
-def _trial(window: Window, sketched: np.ndarray, random: np.ndarray) -> tuple[float, float]:
+def _trial(window: Window, sketched: np.ndarray, random: np.ndarray, effort: float) -> tuple[float, float]:
     """The window's ln evidence, and the lag of a first bracket."""
-    one, other = (window.pilot(sketched, random) for _ in range(2))
+    one, other = (window.pilot(sketched, random, effort) for _ in range(2))
     schedule = brackets.first_schedule()
     passes = [
         window.bracket(own["state"], own["state"], smoothed(peer["draws"]), schedule, FIRST_SWEEPS, 1, random)
@@ -62,14 +63,15 @@ class WindowRehearsal:
         self._lags, self._sweep_work = np.empty((2, len(windows)))
         self.log_evidence = float(target.closing_terms.sum())
         random = random_state(seed, 4)
-        sketched = sketch(target, random)
+        effort = min(_UNHURRIED_STEPS / target.steps, 1.0)
+        sketched = sketch(target, random, effort)
         for kind in self._kinds:
             window = windows[kind[len(kind) // 2]]
             sampler = Sampler(target, sketched, random)
             self._sweep_work[kind] = work = sampler.sweep_work(window.first, window.stop)
             value, self._lags[kind] = -_COST_OF_A_STEP * window.steps, _LAG_FOR_EACH_STEP * window.steps
             if work <= _MOST_SWEEP_WORK:
-                value, self._lags[kind] = _trial(window, sketched, random)
+                value, self._lags[kind] = _trial(window, sketched, random, effort)
             self.log_evidence += value * sum(windows[other].steps for other in kind) / window.steps
         count = math.ceil(_TIMED_WORK / work)
         self._timed = _Sweeps(sampler, window, count, count * work)

@@ -79,7 +79,8 @@ class Fields:
         """The scale of each block and the spread, in P_e = scale exp(spread deviate)."""
         if self.entry_pressure is None:
             return np.full(len(blocks), medium.displacement_pressure), 1 / medium.pore_size_index
-        return self.entry_pressure.flat[blocks].astype(float), float(self.noise)
+        # Replicates number their blocks through copies of the given field.
+        return self.entry_pressure.take(blocks, mode="wrap").astype(float), float(self.noise)
 
     def draw(self, medium: Medium, blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
         """P_e as (batch, block, lane), for a multiple of LANES members."""
@@ -106,9 +107,6 @@ class Fields:
         return field
 
 
-def fixed_thresholds(
-    entry_pressure: np.ndarray, medium: Medium, lattice: Lattice, blocks: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def fixed_thresholds(pressure: np.ndarray, water: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
     """T_e and T_t (Eq. 10, 16 and 17) of ascending blocks. A given field may hold ties: the lower index wins."""
-    pressure, water = entry_pressure.flat[blocks].astype(float), medium.water_pressure(lattice.depth_m(blocks))
-    return _break_ties(pressure + water, False), _break_ties(medium.alpha * pressure + water, True)
+    return _break_ties(pressure + water, False), _break_ties(alpha * pressure + water, True)

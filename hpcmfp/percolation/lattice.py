@@ -43,6 +43,10 @@ class Lattice:
         self._padded_shape = tuple(size + 2 for size in self.shape)
         self.sources = self._edge_blocks(source) if isinstance(source, str) else self._listed_blocks(source)
 
+    @property
+    def site_count(self) -> int:
+        return int(np.prod(self._padded_shape))
+
     def _edge_blocks(self, edge: str) -> np.ndarray:
         edges = {name: side for name, side in _EDGES.items() if side[0] < len(self.shape)}
         if edge.lower() not in edges:

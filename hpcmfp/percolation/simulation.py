@@ -223,7 +223,8 @@ class Simulator:
         sites, sources = lattice.sites(blocks), lattice.sites(lattice.sources)
         phases = lattice.phases(lattice.sources)
         entry, terminal = np.zeros((2, len(phases)))
-        entry[sites], terminal[sites] = fixed_thresholds(entry_pressure, model.medium, lattice, blocks)
+        water = model.medium.water_pressure(lattice.depth_m(blocks))
+        entry[sites], terminal[sites] = fixed_thresholds(entry_pressure.flat[blocks].astype(float), water, model.alpha)
         ranked_sites = sites[np.argsort(entry[sites])]
         ranks, cluster, frontier, surveyed, events = np.zeros((5, len(phases)), np.int64)
         ranks[ranked_sites] = np.arange(len(sites))

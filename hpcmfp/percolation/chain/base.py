@@ -11,10 +11,13 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.special import ndtr
 
+from hpcmfp.errors import InputError
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine
 from hpcmfp.numerics.lanes import LANES, lane_bits, load_at, store_at
 from hpcmfp.numerics.vector_math import exp, ln
+from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.model import Medium
 
 _PRIOR_SHARE = 0.2  # passes did worse with 0.04, and no better with 0.4
 _LEVELS = np.array([0.03, 0.1, 0.22, 0.4, 0.6, 0.78, 0.9, 0.97])  # of the draws, at the LANES inner edges
@@ -31,6 +34,19 @@ class Prior(NamedTuple):
     water: np.ndarray
     alpha: float
     floor: float  # below any threshold, so a smaller sum is a rounding residue
+
+    @classmethod
+    def of(cls, fields: Fields, medium: Medium, blocks: np.ndarray, depth_m: np.ndarray) -> Self:
+        scale, spread = fields.shape_at(medium, blocks)
+        if spread > 1.5:
+            raise InputError('Annealing needs pore_size_index >= 0.67 and noise <= 1.5. Else set method = "plain".')
+        noisy = fields.entry_pressure is not None
+        floor = scale.min() * np.exp(-9 * spread * noisy) / 2
+        return cls(scale, spread, noisy, medium.water_pressure(depth_m), medium.alpha, floor)
+
+    def fixed_thresholds(self) -> np.ndarray:
+        """By row, for a field that is given exactly."""
+        return np.concatenate(fixed_thresholds(self.scale, self.water, self.alpha))
 
 
 class Base(NamedTuple):

@@ -18,6 +18,7 @@ from hpcmfp.percolation.chain.state import (
     FAULTS,
     HIGHEST,
     INVADED,
+    LOG_WEIGHT,
     LOST,
     LOWEST,
     NONE,
@@ -240,6 +241,7 @@ def evaluate(
             steps[CONSTANT, step] = option.constant
             steps[WEIGHT_ROW, step] = CERTAIN if unexplained else kind_rows + option.kind
             steps[FAULTS, step] = option.faults
+            steps[LOG_WEIGHT, step] = step_weight
             chain.invasion_steps[gap.event + block] = step if taken else NONE
             for index in range(gap.words):
                 passed_over = graphs.takers[drawn, index] if taken and index < gap.cell_words else 0

@@ -12,7 +12,7 @@ import numpy as np
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine, whole
 from hpcmfp.percolation.chain.gap_steps import KEPT, Workspace, evaluate, keep, take_up
-from hpcmfp.percolation.chain.state import CONSTANT, FAULTS, INVADED, LOST, NONE, Chain, Law
+from hpcmfp.percolation.chain.state import CONSTANT, FAULTS, INVADED, LOG_WEIGHT, LOST, NONE, Chain, Law
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import LOSS_REFUND
 
@@ -222,3 +222,4 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
     unexplained = 0 if timeline.strays else gap.losses - made
     chain.steps[FAULTS, gap.step] += unexplained
     chain.steps[CONSTANT, gap.step] += gap.log_paths + log_ratio
+    chain.steps[LOG_WEIGHT, gap.step] += log_ratio  # the losses' refunds, and counts that no setting changes

@@ -1,6 +1,6 @@
 """A Markov chain over the entry pressures and the orderings of one SIP model, driven from Python."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from hpcmfp.percolation.chain.state import (
     BELOW,
     FAULT_COST,
     FAULTS,
+    LOG_WEIGHT,
     LOST,
     NONE,
     PLACE,
@@ -29,7 +30,7 @@ from hpcmfp.percolation.chain.state import (
 )
 from hpcmfp.percolation.chain.sweeps import Activity, Pace, anneal
 from hpcmfp.percolation.chain.timeline import Timeline
-from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.laws import KIND_WEIGHTS, STRAY, law, log_stray_losses
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
@@ -65,18 +66,16 @@ class Target:
 
     @classmethod
     def of(cls, plan: Plan, timeline: Timeline, model: Model, fields: Fields) -> Self:
-        scale, spread = fields.shape_at(model.medium, plan.blocks)
         if timeline.flag_count > MAX_FLAGS:
             raise InputError('The gaps of this movie are too large to anneal. Add frames, or set method = "plain".')
-        if spread > 1.5:
-            raise InputError('Annealing needs pore_size_index >= 0.67 and noise <= 1.5. Else set method = "plain".')
-        water = model.medium.water_pressure(plan.lattice.depth_m(plan.blocks))
-        noisy = fields.entry_pressure is not None
-        floor = scale.min() * np.exp(-9 * spread * noisy) / 2
-        known = None
-        if fields.entry_pressure is not None and fields.fixed:
-            known = np.concatenate(fixed_thresholds(fields.entry_pressure, model.medium, plan.lattice, plan.blocks))
-        return cls(timeline, model, Prior(scale, spread, noisy, water, model.alpha, floor), known, plan.lost, plan.old)
+        prior = Prior.of(fields, model.medium, plan.blocks, plan.depth_m)
+        return cls(timeline, model, prior, prior.fixed_thresholds() if fields.fixed else None, plan.lost, plan.old)
+
+    def under(self, model: Model) -> Self:
+        """For a model of the same rules and medium, but perhaps another alpha. States carry over."""
+        prior = self.prior._replace(alpha=model.alpha)
+        changed = self.known is not None and model.alpha != self.model.alpha
+        return replace(self, model=model, prior=prior, known=prior.fixed_thresholds() if changed else self.known)
 
     @property
     def blocks(self) -> int:
@@ -244,6 +243,13 @@ class Sampler:
     def anneal(self, first_gap: int, stop_gap: int, betas: np.ndarray, memory: float = MEMORY) -> np.ndarray:
         """Make a sweep at each of betas[1:]. Returns the log weight gained on the way to each."""
         return self._run(np.array([first_gap, stop_gap]), [betas], memory)[0][1:]
+
+    def log_likelihood(self, stop_gap: int) -> float:
+        """For a chain that has not run yet: ln P of its path and places up to this gap, given its field."""
+        self.anneal(0, stop_gap, np.ones(1))
+        end = self.target.timeline.gaps[stop_gap]
+        steps = self.chain.steps[LOG_WEIGHT, : end["step"]]
+        return float(steps.sum() + self.target.closing_terms[: end["number"]].sum())
 
     def sweep_work(self, first_gap: int, stop_gap: int) -> float:
         """Of one sweep, which this makes."""

@@ -27,7 +27,8 @@ SELECTING, RELEASING = range(2)
 OWN, BELOW, TOTAL, PLACE = range(4)
 LOWEST, HIGHEST, RULE_GAIN, RULE_TERM = range(4, 8)  # RULE_TERM is RULE_GAIN where the step follows the rule, else 0
 CONSTANT = 8  # the part of ln P - ln base that no threshold changes
-WEIGHT_ROW, FAULTS, STEP_ROWS = range(9, 12)  # its kind, as a row of `laws.law`; and its events that cannot happen
+WEIGHT_ROW, FAULTS = range(9, 11)  # its kind, as a row of `laws.law`; and its events that cannot happen
+LOG_WEIGHT, STEP_ROWS = range(11, 13)  # at its gap's last visit: ln P summed over its options, if beta was 1
 
 INVADED, LOST = range(2)  # columns of `path`
 NONE = -1

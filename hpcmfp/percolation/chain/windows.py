@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,23 +49,25 @@ def _care(target: Target) -> _Care:
     return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
 
 
-def _cut(target: Target, steps: float) -> np.ndarray:
+def _cut(target: Target, steps: float, given: Sequence[int] | np.ndarray = ()) -> np.ndarray:
     """Bounds of stretches of gaps with about equal steps. A gap of a third as many or more stands alone."""
     ends = target.timeline.gaps["step"]
-    marks = np.linspace(0, target.steps, max(round(target.steps / steps), 1) + 1)
+    parts = pairwise(ends[np.unique([0, *given, target.gaps])])
+    marks = np.concatenate([np.linspace(*part, max(round(np.ptp(part) / steps), 1) + 1) for part in parts])
     large = np.flatnonzero(np.diff(ends) >= steps / 3)
     return np.unique(np.concatenate([ends.searchsorted(marks), large, large + 1]))
 
 
-def even_bounds(target: Target) -> np.ndarray:
-    """The gaps at which windows start, and the last one's end.
+def even_bounds(target: Target, marks: Sequence[int] = ()) -> np.ndarray:
+    """The gaps at which windows start, and the last one's end. One starts at each of the movie's marked gaps.
 
     Windows are nearly independent only if most blocks are invaded in the window in which they join the frontier.
     """
     joined, invaded = target.waits()
     wait = np.median((invaded - joined)[np.isfinite(invaded)]) if target.known is None else 0.0
     for_waits = _WAITS_IN_A_WINDOW * wait if wait > MEMORY else 0.0
-    return _cut(target, max(_care(target).window_steps, for_waits, target.steps / _MOST_WINDOWS))
+    steps = max(_care(target).window_steps, for_waits, target.steps / _MOST_WINDOWS)
+    return _cut(target, steps, target.timeline.gaps["number"].searchsorted(marks))
 
 
 def sketch(target: Target, random: np.ndarray, effort: float = 1.0) -> np.ndarray:

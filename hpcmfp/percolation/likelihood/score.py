@@ -37,14 +37,16 @@ class Scorer:
     def __init__(self, plan: Plan, models: Sequence[Model], fields: Fields, beam_width: int | None = None) -> None:
         if {(model.rules, model.medium) for model in models} != {(plan.rules, models[0].medium)}:
             raise ValueError("The models of one Scorer must share the plan's rules and one medium.")
-        fields.check(plan.lattice)
+        for lattice in plan.replicates.lattices:
+            fields.check(lattice)
         self.plan, self.models, self.fields = plan, list(models), fields
         widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
         self.beam_widths = [affordable(gap.graph, width) for gap, width in zip(plan.sampled, widths, strict=True)]
         self._medium = models[0].medium
-        if fields.entry_pressure is not None and fields.fixed:
-            self._known = fixed_thresholds(fields.entry_pressure, self._medium, plan.lattice, plan.blocks)
-        self._water = self._medium.water_pressure(plan.lattice.depth_m(plan.blocks)).repeat(LANES).reshape(-1, LANES)
+        water = self._medium.water_pressure(plan.depth_m)
+        if fields.fixed:
+            self._known = fixed_thresholds(fields.shape_at(self._medium, plan.blocks)[0], water, self._medium.alpha)
+        self._water = water.repeat(LANES).reshape(-1, LANES)
 
     def is_exact(self, model: int) -> bool:
         """Whether all members give this model the same, exact value."""

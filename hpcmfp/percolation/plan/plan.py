@@ -15,6 +15,7 @@ from hpcmfp.percolation.movie import Movie
 from hpcmfp.percolation.plan.gap_graph import UNSEEN, GapGraph, contract
 from hpcmfp.percolation.plan.problems import ImpossibleMovie, Problem, no_ordering, problems_of
 from hpcmfp.percolation.plan.spans import SpanBuilder, Spans
+from hpcmfp.percolation.replicates import Replicates
 
 STATE_BUDGET = 4096
 
@@ -41,9 +42,10 @@ class LinkedGap(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    lattice: Lattice
+    replicates: Replicates
     rules: Rules
     blocks: np.ndarray  # those whose thresholds matter, ascending
+    depth_m: np.ndarray  # of those
     rows: Rows
     frontiers: Spans  # over slots
     frontier_queries: Spans  # the same spans, over queries
@@ -115,15 +117,39 @@ def checked_gaps(
         yield gap, listed, problems
 
 
+def _joined_gaps(
+    replicates: Replicates, rules: Rules, state_budget: int
+) -> Iterator[tuple[Contracted, GapCode | None, list[Problem]]]:
+    """The `checked_gaps` of every movie, with gaps and sites numbered through all of them."""
+    for index, (movie, lattice) in enumerate(zip(replicates.movies, replicates.lattices, strict=True)):
+        first_site = int(replicates.first_sites[index])
+        for gap, listed, problems in checked_gaps(movie, lattice, rules, state_budget):
+            if len(replicates) > 1:
+                problems = [problem._replace(movie=index) for problem in problems]
+                gap = gap._replace(
+                    number=gap.number + int(replicates.first_gaps[index]),
+                    invaded=gap.invaded + first_site,
+                    lost=gap.lost + first_site,
+                    singles=gap.singles + first_site,
+                    frontiers=(gap.frontiers[0], gap.frontiers[1] + first_site),
+                    parts=(gap.parts[0], gap.parts[1] + first_site),
+                )
+            yield gap, listed, problems
+
+
 def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = STATE_BUDGET) -> Plan:
     """Raises ImpossibleMovie if the rules give some gap probability zero whatever the field."""
-    movie = movie.on(lattice)
-    site_count = len(lattice.phases(movie.initial))
-    frontiers, parts = SpanBuilder(site_count), SpanBuilder(site_count)
+    return joint_plan(Replicates.single(movie, lattice), rules, state_budget)
+
+
+def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_BUDGET) -> Plan:
+    """One plan for several movies, whose probabilities multiply."""
+    frontiers = SpanBuilder(replicates.site_count)
+    parts = SpanBuilder(replicates.site_count)
     gaps: list[_Gap] = []
     problems: list[Problem] = []
     room, longest = _BYTES_PER_STATE * max(state_budget, STATE_BUDGET), np.inf
-    for gap, listed, found in checked_gaps(movie, lattice, rules, state_budget):
+    for gap, listed, found in _joined_gaps(replicates, rules, state_budget):
         problems += found
         if problems or not gap.graph.invasions:
             continue
@@ -139,12 +165,10 @@ def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = 
                     room, other.listed = room + other.listed.code.nbytes, None
     if problems:
         raise ImpossibleMovie(problems)
-    return _link(movie, lattice, rules, gaps, frontiers, parts)
+    return _link(replicates, rules, gaps, frontiers, parts)
 
 
-def _link(
-    movie: Movie, lattice: Lattice, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder
-) -> Plan:
+def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder) -> Plan:
     """Lay out the table, and tell each gap where its inputs are."""
     (frontier_spans, slot_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
     sites = np.unique(
@@ -179,13 +203,13 @@ def _link(
             sampled.append(SampledGap.of(*linked[-1]))
 
     frontier_rows = sites.searchsorted(frontier_spans.sites)
-    lost = movie.counts(False)
-    growth = movie.counts(True) - lost
+    blocks = replicates.blocks(sites)
     counted = not (sampled or rules.strays or rules.mobility)
     return Plan(
-        lattice,
+        replicates,
         rules,
-        lattice.blocks(sites),
+        blocks,
+        replicates.depth_m(blocks),
         rows,
         frontier_spans._replace(sites=frontier_rows),
         Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
@@ -194,7 +218,7 @@ def _link(
         linked,
         Program.join(exact),
         sampled,
-        lost,
-        len(movie.initial) - len(lattice.sources) + np.cumsum(growth) - growth,
+        replicates.counts(False),
+        replicates.old_counts(),
         sum(listed.log_orderings for _, _, listed in exact) if counted else None,
     )

@@ -23,9 +23,11 @@ class Problem(NamedTuple):
     frame: int  # the first that shows it
     blocks: list[tuple[int, ...]]
     cause: Cause
+    movie: int | None = None  # its index, if there are several
 
     def __str__(self) -> str:
-        return f"frame {self.frame}, {name_blocks(self.blocks)}: {self.cause}"
+        movie = "" if self.movie is None else f"movie {self.movie + 1}, "
+        return f"{movie}frame {self.frame}, {name_blocks(self.blocks)}: {self.cause}"
 
 
 class ImpossibleMovie(InputError):
@@ -34,7 +36,7 @@ class ImpossibleMovie(InputError):
         self.problems = problems
 
     def __str__(self) -> str:
-        frames = len({problem.frame for problem in self.problems})
+        frames = len({(problem.movie, problem.frame) for problem in self.problems})
         listed = "".join(f"\n  {problem}" for problem in self.problems[:5])
         return f"The model gives probability zero to {frames} of the movie's gaps. First:{listed}"
 

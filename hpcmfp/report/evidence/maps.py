@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcmfp.batch.store.store import Store
-from hpcmfp.numerics.counter_random import Stream
-from hpcmfp.percolation import Fields, Lattice, Model, Movie, Simulator
+from hpcmfp.percolation import Lattice, Model, Movie, Simulator
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.report.evidence.models import Entry, costliest
 from hpcmfp.report.render.maps import View, from_front
 from hpcmfp.report.render.parts import Part, Plot, Section, Table
+from hpcmfp.studies.evidence.fields_section import stored_fields
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,9 +58,8 @@ class MovieMaps:
         self.lattice = Lattice(shape, sources, arrays.get("solid"), given["block_mm"])
         events = (arrays[name] for name in ("initial", "starts", "blocks", "invades"))
         self.movie = Movie(shape, *events, given["first_frame"])  # type: ignore[call-arg, arg-type]
-        noise, seed = self.identity["fields"]["noise"], self.identity["seed"]
         # Not the stream of `hpcmfp simulate`, whose first field may be the very one that made the movie.
-        self.fields = Fields(arrays.get("entry_pressure"), noise, seed, Stream.FIELDS)
+        self.fields = stored_fields(self.identity, arrays)
         self._has_chance = "gap_chance_log_probability" in store.result_arrays
         self._from_front = " The 3D lattice is seen from the front." * (len(shape) == 3)
 

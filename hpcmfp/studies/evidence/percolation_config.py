@@ -2,16 +2,14 @@
 
 import math
 from itertools import product
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from hpcmfp.config import AnyCase, FilePath, Section, validate
+from hpcmfp.config import FilePath, Section, validate
 from hpcmfp.errors import InputError
-from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Fields, Lattice, Model
-from hpcmfp.readers.movies.arrays import read_array
 from hpcmfp.readers.movies.movies import read_mask
 
 MAX_MODELS = 1000
@@ -45,29 +43,6 @@ class LatticeSection(Section):
         lattice = Lattice(shape, self.source, solid, self.block_mm)
         fields.check(lattice)
         return lattice
-
-
-class FieldsSection(Section):
-    kind: Annotated[Literal["prior", "fixed", "noisy"], AnyCase] = "prior"
-    path: FilePath | None = None
-    variable: str | None = None
-    noise: float = Field(default=0.01, ge=1e-9, le=3)
-
-    @model_validator(mode="after")
-    def _check_kind(self) -> Self:
-        if self.kind != "prior" and self.path is None:
-            raise ValueError(f'kind = "{self.kind}" needs path, a .npy of entry pressures in cm of water')
-        if self.path is not None and "kind" not in self.model_fields_set:
-            raise ValueError('with a path, say kind = "fixed" or kind = "noisy"')
-        if self.kind != "noisy" and "noise" in self.model_fields_set and "kind" not in self.model_fields_set:
-            raise ValueError('noise needs kind = "noisy"')
-        return self
-
-    def fields(self, seed: int, stream: Stream = Stream.FIELDS) -> Fields:
-        if self.kind == "prior" or self.path is None:
-            return Fields(None, 0.0, seed, stream)
-        known = read_array(self.path, "entry_pressure", self.variable, least_axes=2).astype(float)
-        return Fields(known, self.noise if self.kind == "noisy" else 0.0, seed, stream)
 
 
 def expand_models(section: dict[str, Any]) -> list[Model]:

@@ -1,6 +1,5 @@
 """SIP models against a movie: `study = "evidence"`."""
 
-import hashlib
 import json
 import math
 from typing import Annotated, Any, Literal
@@ -19,8 +18,9 @@ from hpcmfp.percolation.chain.timeline import Timeline, lay_out
 from hpcmfp.percolation.inspection import SHRINKS, longest_window
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan.plan import STATE_BUDGET, Plan
+from hpcmfp.studies.evidence.fields_section import FieldsSection, digest, identity_of, stored_arrays
 from hpcmfp.studies.evidence.movie_section import MovieSection
-from hpcmfp.studies.evidence.percolation_config import FieldsSection, expand_models
+from hpcmfp.studies.evidence.percolation_config import expand_models
 from hpcmfp.studies.evidence.problem import EstimatorSection
 from hpcmfp.studies.evidence.window_refinement import USUAL_CHAINS, WindowRefinement
 
@@ -41,10 +41,6 @@ class EvidenceConfig(Section):
     model: dict[str, Any] = Field(default_factory=dict)
     fields: FieldsSection = FieldsSection()
     estimator: _EstimatorSection = _EstimatorSection()
-
-
-def _digest(array: np.ndarray | None) -> str | None:
-    return None if array is None else hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
 
 
 def _labels(models: list[Model]) -> list[dict[str, Any]]:
@@ -77,19 +73,20 @@ class PercolationProblem:
         self.labels, self.events = _labels(self.models), np.diff(self.movie.starts)
         self.frames = self.movie.frame_after(0) + np.arange(self.movie.gaps)
         self.config = strict_json(config.model_dump() | {"model": Model().model_dump() | listed})
+        field_settings, field_digest = identity_of(config.fields, self.fields)
         self.identity = strict_json(
             {
                 "study": config.study,
                 "seed": config.seed,
                 "movie": {"first_frame": movie.first_frame, "block_mm": self.lattice.block_mm},
                 "model": {key: [getattr(model, key) for model in self.models] for key in Model.model_fields},
-                "fields": {"kind": config.fields.kind, "noise": self.fields.noise},
+                "fields": field_settings,
                 "estimator": config.estimator.model_dump(include={"state_budget", "beam_width"}),
                 "sha256": {
                     "movie": movie.digest(),
-                    "source": _digest(self.lattice.sources),
-                    "solid": _digest(np.flatnonzero(self.lattice.solid)),
-                    "fields": _digest(self.fields.entry_pressure),
+                    "source": digest(self.lattice.sources),
+                    "solid": digest(np.flatnonzero(self.lattice.solid)),
+                    "fields": field_digest,
                 },
             }
         )
@@ -197,9 +194,7 @@ class PercolationProblem:
         }
         if lattice.solid.any():
             arrays["solid"] = Variable(axes, lattice.solid, "True where no fluid can go")
-        if self.fields.entry_pressure is not None:
-            arrays["entry_pressure"] = Variable(axes, self.fields.entry_pressure, "as given, in cm of water")
-        return arrays, {"shape": list(lattice.shape), "notes": self.notes}
+        return arrays | stored_arrays(self.fields), {"shape": list(lattice.shape), "notes": self.notes}
 
     def log_orderings(self, model: int) -> float | None:
         found = self.scorer(model)

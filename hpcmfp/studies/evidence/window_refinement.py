@@ -1,6 +1,7 @@
 """One SIP model's rounds: a sketch, pilots, brackets, perhaps guessed ramps, and longer brackets where needed."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -53,13 +54,16 @@ class _Record:
 
 
 class WindowRefinement:
-    def __init__(self, target: Target, seed: int, chains: int) -> None:
+    def __init__(
+        self, target: Target, seed: int, chains: int, marks: Sequence[int] = (), sketches: Rows | None = None
+    ) -> None:
+        """Windows start at the `marks`, which are gaps of the movie. `sketches` are whole states to begin from."""
         self.target, self.seed, self.chains = target, seed, chains
         self.estimate = Estimate(-math.inf, None, False, 0.0)
         self.spent = 0.0
-        self._even = [Window(target, *bounds) for bounds in pairwise(even_bounds(target).tolist())]
+        self._even = [Window(target, *bounds) for bounds in pairwise(even_bounds(target, marks).tolist())]
         self._whole = Window(target, 0, target.gaps)
-        self._sketches: Rows | None = None
+        self._sketches = sketches
         self._records: list[_Record] = []
         self._layouts: list[list[int]] = []  # of ramps that are due to be tried
         self._ramp_bounds: np.ndarray | None = None  # of the layout that chains start from, if any
@@ -204,11 +208,14 @@ class WindowRefinement:
         uncertainty += 2 * math.sqrt((1 / shares - 1).sum() / self.chains)
         return Estimate(lenient + float(np.log(shares).sum()), uncertainty, False, size)
 
-    def closing_tasks(self, store: Store) -> list[Any]:
+    def whole_state(self, store: Store, chain: int) -> Callable[[], np.ndarray]:
+        """For a task: it reads a state of the whole movie, near the posterior. The pilots must have been run."""
         windows = [record.window for record in self._records]
-        ends = [record.rows for record in self._records]
+        return partial(tasks.whole_state, store, windows, [record.rows for record in self._records], chain)
+
+    def closing_tasks(self, store: Store) -> list[Any]:
         return [
-            partial(tasks.posterior, store, windows, ends, chain, self._random(3, chain))
+            partial(tasks.posterior, self.target, self.whole_state(store, chain), self._random(3, chain))
             for chain in range(self.chains)
         ]
 

@@ -125,6 +125,9 @@ def as_round(store: Store, group: str, tasks: Sequence[Task], outputs: dict[str,
     return Round(group, len(tasks), chunk_rows, outputs, partial(_compute, store, tasks, outputs))
 
 
-def posterior(store: Store, some: Sequence[Window], ends: Sequence[Rows], chain: int, random: np.ndarray) -> Arrays:
-    states = (read_rows(store, rows, "state")[rows.survivors[chain]] for rows in ends)
-    return windows.posterior(some[0].target, windows.stitched(some, states), random.copy())
+def whole_state(store: Store, some: Sequence[Window], ends: Sequence[Rows], chain: int) -> np.ndarray:
+    return windows.stitched(some, (read_rows(store, rows, "state")[rows.survivors[chain]] for rows in ends))
+
+
+def posterior(target: Target, read_state: Callable[[], np.ndarray], random: np.ndarray) -> Arrays:
+    return windows.posterior(target, read_state(), random.copy())

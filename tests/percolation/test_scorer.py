@@ -81,25 +81,25 @@ def test_strays_are_counted_in_sampled_gaps():
 
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(1, 40), st.booleans())
-def test_span_sums_match_numpy(seed, slots, by_sorting):
+def test_span_sums_match_numpy(seed, sets, by_sorting):
     random = np.random.default_rng(seed)
-    table = np.full((2, 20 + 4 * slots, 8), np.nan)
+    table = np.full((2, 20 + 4 * sets, 8), np.nan)
     table[:, :20] = random.uniform(1, 2, (2, 20, 8))
-    starts = np.sort(random.integers(0, slots, 30))
+    starts = np.sort(random.integers(0, sets, 30))
     spans, queries = (
-        Spans(random.integers(0, 20, 30), starts, random.integers(starts, slots) + 1),
-        random.integers(0, 20, slots),
+        Spans(random.integers(0, 20, 30), starts, random.integers(starts, sets) + 1),
+        random.integers(0, 20, sets),
     )
     for operation in span_sums.TOTAL, span_sums.LOWEST, span_sums.HIGHEST:
-        span_sums.reduce_slots(table, spans, operation, 20 + operation * slots, slots)
+        span_sums.reduce_sets(table, spans, operation, 20 + operation * sets, sets)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(span_sums, "_SORTING_PAYS_FROM", 0 if by_sorting else 10**9)
-        span_sums.sum_below(table, spans, queries, 20 + 3 * slots)
-    for slot in range(slots):
-        values = table[:, spans.sites[(spans.starts <= slot) & (slot < spans.stops)]]
-        below = np.where(values < table[:, [queries[slot]]], values, 0)
+        span_sums.sum_below(table, spans, queries, 20 + 3 * sets)
+    for position in range(sets):
+        values = table[:, spans.sites[(spans.starts <= position) & (position < spans.stops)]]
+        below = np.where(values < table[:, [queries[position]]], values, 0)
         expected = values.sum(1), values.min(1, initial=np.inf), values.max(1, initial=0), below.sum(1)
-        np.testing.assert_allclose(table[:, 20 + slot :: slots], np.stack(expected, 1), rtol=1e-14)
+        np.testing.assert_allclose(table[:, 20 + position :: sets], np.stack(expected, 1), rtol=1e-14)
 
 
 def test_fields_follow_their_distributions():

@@ -32,13 +32,13 @@ from hpcmfp.percolation.chain.state import (
     WEIGHT_ROW,
     Chain,
     Law,
+    bulk_below,
     entry_of,
     fault_cost,
     first_word,
     follows_rule,
     least,
     log_selection,
-    slot_below,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
@@ -57,7 +57,7 @@ class Workspace(NamedTuple):
     graphs: Graphs
     totals: np.ndarray  # by cell: the sum of its T_e
     lowest: np.ndarray
-    slot_below: np.ndarray  # by invasion and slot
+    bulk_below: np.ndarray  # by invasion and bulk
     highest: np.ndarray  # by node: T_t
     places: np.ndarray  # by invasion
     scenes: np.ndarray  # (KEPT or TRIED, step, word): before each step
@@ -71,16 +71,16 @@ class Workspace(NamedTuple):
 @inline
 def take_up(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> None:
     """Gather what the field says of the gap."""
-    slots = gap.cells - gap.singles
+    bulks = gap.cells - gap.singles
     for cell in range(gap.singles):
         space.totals[cell] = space.lowest[cell] = chain.thresholds[timeline.entries[gap.entry + cell].row]
-    for slot in range(slots):
-        entry = timeline.entries[gap.entry + gap.singles + slot]
-        space.totals[gap.singles + slot] = slot_below(timeline, chain, entry, np.inf)
+    for bulk in range(bulks):
+        entry = timeline.entries[gap.entry + gap.singles + bulk]
+        space.totals[gap.singles + bulk] = bulk_below(timeline, chain, entry, np.inf)
         for block in range(gap.invasions):
-            space.slot_below[block * slots + slot] = slot_below(timeline, chain, entry, space.totals[block])
+            space.bulk_below[block * bulks + bulk] = bulk_below(timeline, chain, entry, space.totals[block])
         if timeline.reinvasion:
-            space.lowest[gap.singles + slot] = least(timeline, chain, entry, 1.0)
+            space.lowest[gap.singles + bulk] = least(timeline, chain, entry, 1.0)
     for node in range(gap.invasions, gap.nodes if timeline.reinvasion else 0):
         space.highest[node] = -least(timeline, chain, entry_of(timeline, gap, 64 * gap.cell_words + node), -1.0)
     for step in range(gap.step, gap.step + gap.invasions):
@@ -92,7 +92,7 @@ def take_up(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> Non
 def _frontier_sums(space: Workspace, gap: Any, cluster: np.ndarray, block: int) -> tuple[float, float]:
     """Of the thresholds below the block's own, and of all."""
     own = space.totals[block]
-    to_slot = block * (gap.cells - gap.singles) - gap.singles
+    to_bulk = block * (gap.cells - gap.singles) - gap.singles
     below = total = 0.0
     for index in range(gap.cell_words):
         word = cluster[index]
@@ -100,7 +100,7 @@ def _frontier_sums(space: Workspace, gap: Any, cluster: np.ndarray, block: int) 
             cell, word = pop(word, index)
             value = space.totals[unsigned(cell)]
             total += value
-            below += value * (value < own) if cell < gap.singles else space.slot_below[unsigned(to_slot + cell)]
+            below += value * (value < own) if cell < gap.singles else space.bulk_below[unsigned(to_bulk + cell)]
     return below, total
 
 

@@ -157,7 +157,7 @@ def _workspace(timeline: Timeline) -> Workspace:
         graphs,
         totals=np.empty(cells),
         lowest=np.empty(cells),
-        slot_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
+        bulk_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
         highest=np.empty(nodes),
         places=np.empty(invasions),
         scenes=np.empty((2, invasions + 1, 2 * words + 1), np.int64),

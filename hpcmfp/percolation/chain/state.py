@@ -95,8 +95,8 @@ def _add_below(chain: Chain, run: int, members: Lanes, limit: float, running: La
 
 
 @inline
-def slot_below(timeline: Timeline, chain: Chain, entry: Any, limit: float) -> float:
-    """The sum of the slot's thresholds that are under the limit."""
+def bulk_below(timeline: Timeline, chain: Chain, entry: Any, limit: float) -> float:
+    """The sum of the bulk's thresholds that are under the limit."""
     below = other = splat(0.0)
     position = splat(entry.position)
     run = entry.first_run
@@ -136,7 +136,7 @@ def sum_below(timeline: Timeline, chain: Chain, step: int, limit: float) -> floa
                 value = chain.thresholds[unsigned(entry.row)]
                 below += value * (value < limit)
             else:
-                below += slot_below(timeline, chain, entry, limit)
+                below += bulk_below(timeline, chain, entry, limit)
     return below
 
 

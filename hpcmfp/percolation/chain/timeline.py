@@ -1,6 +1,6 @@
 """A plan laid out by step, so that a chain finds the steps that one block bears on.
 
-An *entry* is a cell of one gap (a single or a slot), or a node that can hold old blocks (a loss or a part). It has a
+An *entry* is a cell of one gap (a single or a bulk), or a node that can hold old blocks (a loss or a part). It has a
 byte of flags for each step of that gap, which says whether the chain's ordering puts it on the frontier of the step's
 cluster, or in it. A *run* is a stretch of consecutive steps, with consecutive flags, over which one threshold belongs
 to entries. Thresholds are numbered by *row*: T_e of each of the plan's blocks, then T_t.
@@ -30,7 +30,7 @@ GAP = np.dtype(
         ("log_paths", float),  # the normaliser of the base of its paths
     ]
 )
-# An entry's flag at a step is flags[entry.flags + step]. A single or a loss is the threshold `row`. A slot or a part
+# An entry's flag at a step is flags[entry.flags + step]. A single or a loss is the threshold `row`. A bulk or a part
 # is the runs at the places first_run:end_run whose stop is past its position.
 ENTRY = np.dtype(_integers("flags row position first_run end_run"))
 RUN = np.dtype([(name, np.int32) for name in ("flags", "first", "stop", "place")])
@@ -73,14 +73,14 @@ def _table(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
 
 
 def _entry_rows(gap: LinkedGap) -> np.ndarray:
-    """The table row of each entry; for a slot, that of its total."""
+    """The table row of each entry; for a bulk, that of its total."""
     graph, rows = gap.graph, gap.input_rows
-    old = graph.singles + graph.slots * (graph.invasions + 2)
+    old = graph.singles + graph.bulks * (graph.invasions + 2)
     return np.concatenate([rows[: graph.singles], rows[graph.singles : old : graph.invasions + 2], rows[old:]])
 
 
 def _event_rows(graph: GapGraph, entry_rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([entry_rows[: graph.invasions], entry_rows[graph.singles + graph.slots :][: graph.losses]])
+    return np.concatenate([entry_rows[: graph.invasions], entry_rows[graph.singles + graph.bulks :][: graph.losses]])
 
 
 def _may_count(graph: GapGraph, entries: int) -> np.ndarray:
@@ -100,7 +100,7 @@ def _gap_table(plan: Plan, entry_counts: list[int]) -> np.ndarray:
     gaps["number"] = [*(gap.number for gap in plan.gaps), len(plan.lost)]
     for name in "invasions", "losses", "singles", "water", "old", "idle_clusters":
         real[name] = [getattr(graph, name) for graph in graphs]
-    real["cells"] = [graph.singles + graph.slots for graph in graphs]
+    real["cells"] = [graph.singles + graph.bulks for graph in graphs]
     real["nodes"] = [len(graph.old_counts) for graph in graphs]
     real["cell_words"] = -(-real["cells"] // WORD_BITS)
     real["words"] = real["cell_words"] - (-real["nodes"] // WORD_BITS)
@@ -137,16 +137,16 @@ def _log_paths(gaps: np.ndarray, regions: np.ndarray, strays: bool) -> np.ndarra
 
 def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """The entries; and by place the runs, their rows, the positions where they stop, and whether they can count."""
-    # Slots and parts keep their order along tracks. Entries of one block follow, each a span of its own.
+    # Bulks and parts keep their order along tracks. Entries of one block follow, each a span of its own.
     rows = plan.rows
-    slots = rows.lowest - rows.total
+    bulks = rows.lowest - rows.total
     parts = rows.end - rows.highest
     alone = entry_rows < rows.total
-    positions = np.where(entry_rows >= rows.highest, entry_rows - rows.highest + slots, entry_rows - rows.total)
-    positions[alone] = slots + parts + np.arange(alone.sum())
+    positions = np.where(entry_rows >= rows.highest, entry_rows - rows.highest + bulks, entry_rows - rows.total)
+    positions[alone] = bulks + parts + np.arange(alone.sum())
     span_rows = np.concatenate([plan.frontiers.sites, plan.parts.sites, entry_rows[alone]])
-    starts = np.concatenate([plan.frontiers.starts, plan.parts.starts + slots, positions[alone]])
-    stops = np.concatenate([plan.frontiers.stops, plan.parts.stops + slots, positions[alone] + 1])
+    starts = np.concatenate([plan.frontiers.starts, plan.parts.starts + bulks, positions[alone]])
+    stops = np.concatenate([plan.frontiers.stops, plan.parts.stops + bulks, positions[alone] + 1])
     by_position = np.argsort(positions)
     entry_counts = np.diff(gaps["entry"])
     entry_gaps = np.repeat(np.arange(len(entry_counts)), entry_counts)

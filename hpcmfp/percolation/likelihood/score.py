@@ -11,7 +11,7 @@ from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.likelihood.exact import add_exact_gaps
 from hpcmfp.percolation.likelihood.sampled import SampledGap, affordable
-from hpcmfp.percolation.likelihood.span_sums import HIGHEST, LOWEST, TOTAL, reduce_slots, sum_below
+from hpcmfp.percolation.likelihood.span_sums import HIGHEST, LOWEST, TOTAL, reduce_sets, sum_below
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
 
@@ -90,11 +90,11 @@ class Scorer:
             if plan.rules.reinvasion:
                 pressure *= self._medium.alpha
                 np.add(pressure, self._water, out=terminal)  # Eq. 16 and 17
-        reduce_slots(table, plan.frontiers, TOTAL, rows.total, rows.lowest - rows.total)
+        reduce_sets(table, plan.frontiers, TOTAL, rows.total, rows.lowest - rows.total)
         sum_below(table, plan.frontier_queries, plan.queries, rows.below)
         if plan.rules.reinvasion:
-            reduce_slots(table, plan.frontiers, LOWEST, rows.lowest, rows.below - rows.lowest)
-            reduce_slots(table, plan.parts, HIGHEST, rows.highest, rows.end - rows.highest)
+            reduce_sets(table, plan.frontiers, LOWEST, rows.lowest, rows.below - rows.lowest)
+            reduce_sets(table, plan.parts, HIGHEST, rows.highest, rows.end - rows.highest)
         return table
 
     def _score(self, members: np.ndarray, by_gap: bool, tilts: tuple[float, ...] = (0.0,)) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Totals, extremes and sums below a threshold, for every slot at once.
+"""Totals, extremes and sums below a threshold, for every set at once.
 
 Every kernel reads and writes rows of a (batch, row, lane) table, and `spans.sites` are rows of it. Sums only ever
 add: a subtraction would leave a residue below the lowest block, and 1e-13 to the power 1/100 is 0.74.
@@ -26,24 +26,24 @@ def _combine(operation: int, left: Lanes, right: Lanes) -> Lanes:
 
 
 @kernel
-def reduce_slots(table: np.ndarray, spans: Spans, operation: int, first_row: int, slots: int) -> None:
-    """Write each slot's TOTAL, LOWEST or HIGHEST value, through a segment tree over positions."""
-    tree = np.empty((2 * slots, LANES))
+def reduce_sets(table: np.ndarray, spans: Spans, operation: int, first_row: int, sets: int) -> None:
+    """Write each set's TOTAL, LOWEST or HIGHEST value, through a segment tree over positions."""
+    tree = np.empty((2 * sets, LANES))
     for batch in range(len(table)):
         rows = table[batch]
         for node in range(len(tree)):
             store(tree, node, np.inf if operation == LOWEST else 0.0)
         for span in range(len(spans.sites)):
             value = load(rows, spans.sites[span])
-            left, right = spans.starts[span] + slots, spans.stops[span] + slots
+            left, right = spans.starts[span] + sets, spans.stops[span] + sets
             while left < right:  # node 0 is unused, and takes the writes that a branch would skip
                 for node in (left * (left & 1), (right - 1) * (right & 1)):
                     store(tree, node, _combine(operation, load(tree, node), value))
                 left, right = (left + 1) >> 1, right >> 1
         for node in range(2, len(tree)):
             store(tree, node, _combine(operation, load(tree, node), load(tree, node >> 1)))
-        for slot in range(slots):
-            store(rows, first_row + slot, load(tree, slots + slot))
+        for position in range(sets):
+            store(rows, first_row + position, load(tree, sets + position))
 
 
 @inline

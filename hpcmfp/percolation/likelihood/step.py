@@ -12,6 +12,7 @@ from hpcmfp.percolation.laws import INVERSE_C, LAW_ROWS, LOSS_REFUND, RULE_PROBA
 from hpcmfp.percolation.likelihood.span_sums import part_below
 from hpcmfp.percolation.plan.moves import (
     ATTACHED,
+    BULKS,
     DIVISOR,
     HEADER,
     LOSSES_LEFT,
@@ -22,7 +23,6 @@ from hpcmfp.percolation.plan.moves import (
     RELEASE,
     SELECT,
     SINGLES,
-    SLOTS,
     STATE,
     WEIGHT_ROW,
     record_length,
@@ -60,8 +60,8 @@ def advance(
         store(after, row, 0.0)
     record = start
     while record < stop:
-        slots = record + HEADER
-        singles = slots + code[record + SLOTS]
+        bulks = record + HEADER
+        singles = bulks + code[record + BULKS]
         old_rows = singles + code[record + SINGLES]
         moves = old_rows + code[record + OLD_ROWS]
         state, end = code[record + STATE] * models, moves + 2 * code[record + MOVES]
@@ -72,7 +72,7 @@ def advance(
                 if ascending:
                     store(running, at - singles, total)
                 total += load(inputs, code[at])
-            for at in range(slots, singles):
+            for at in range(bulks, singles):
                 total += load(inputs, code[at])
             inverse_total = 1.0 / total
             for move in range(moves, end, 2):
@@ -83,7 +83,7 @@ def advance(
                 else:
                     for at in range(singles, old_rows):
                         below = part_below(load(inputs, code[at]), own, below)
-                for at in range(slots, singles):
+                for at in range(bulks, singles):
                     below += load(inputs, code[at] + 2 + invasion)
                 log_upper, log_ratio = ln((below + own) * inverse_total), log1p(own / where(below > 0.0, below, own))
                 for model in range(models):
@@ -94,7 +94,7 @@ def advance(
                     _flow(before, state + model, after, code[move + 1] * models + model, chance * weight)
         elif code[record + OPERATION] == RELEASE:
             lowest, highest = splat(np.inf), splat(0.0)
-            for at in range(slots, old_rows):
+            for at in range(bulks, old_rows):
                 lowest = minimum(lowest, load(inputs, code[at] + (at < singles)))
             for at in range(old_rows, moves):
                 highest = maximum(highest, load(inputs, code[at]))

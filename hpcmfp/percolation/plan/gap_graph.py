@@ -2,7 +2,7 @@
 
 Gas that stays put is contracted into *parts*. The *nodes* are the invaded blocks, then the blocks that steps may
 lose, then the source's part, then the other parts that an event touches. The water around them forms *cells*:
-first *singles* (the invaded blocks, then others), then *slots*, each the bulk of one part's frontier.
+first *singles* (the invaded blocks, then others), then *bulks*, each the rest of one part's frontier.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class GapGraph(NamedTuple):
     invasions: int
     losses: int  # those that a step can make: none without re-invasion
     singles: int
-    slots: int
+    bulks: int
     link_starts: np.ndarray  # node n borders the nodes links[link_starts[n]:link_starts[n + 1]]
     links: np.ndarray
     cell_starts: np.ndarray  # and likewise these cells
@@ -118,7 +118,7 @@ def contract(
     """Contract a gap whose `events` are its invaded sites, then its lost ones.
 
     `node_at` (all UNSEEN, and left so) and `seen` are scratch space of one entry for each site. Returns the arrays
-    of `GapGraph` and the count of idle clusters, then the sites of the singles, of each slot and of each part's
+    of `GapGraph` and the count of idle clusters, then the sites of the singles, of each bulk and of each part's
     old blocks.
     """
     source = len(events)
@@ -151,37 +151,37 @@ def contract(
             if phases[site] == WATER and node_at[site] == UNSEEN:
                 node_at[site], seen[stop] = _LISTED, site
                 stop += 1
-    bulk = np.empty((stop - gas_stop, 2), np.int32)
-    bulk_sizes = np.zeros(nodes + 1, np.int32)  # the last counts blocks of no single part
-    for i in range(len(bulk)):
-        bulk[i, 1] = seen[gas_stop + i]
-        bulk[i, 0] = _sole_part(bulk[i, 1], offsets, node_at, source, mobility)
-        bulk_sizes[bulk[i, 0]] += 1
+    frontier = np.empty((stop - gas_stop, 2), np.int32)
+    frontier_sizes = np.zeros(nodes + 1, np.int32)  # the last counts blocks of no single part
+    for i in range(len(frontier)):
+        frontier[i, 1] = seen[gas_stop + i]
+        frontier[i, 0] = _sole_part(frontier[i, 1], offsets, node_at, source, mobility)
+        frontier_sizes[frontier[i, 0]] += 1
 
-    # A slot costs one sum for each invasion, so a smaller frontier is cheaper as singles.
-    slot_of = np.empty(nodes + 1, np.int32)
-    slots, singles = 0, invasions
+    # A bulk costs one sum for each invasion, so a smaller frontier is cheaper as singles.
+    bulk_of = np.empty(nodes + 1, np.int32)
+    bulks, singles = 0, invasions
     for node in range(nodes + 1):
-        if node < nodes and bulk_sizes[node] > invasions:
-            slot_of[node] = slots
-            slots += 1
+        if node < nodes and frontier_sizes[node] > invasions:
+            bulk_of[node] = bulks
+            bulks += 1
         else:
-            slot_of[node] = -1
-            singles += bulk_sizes[node]
+            bulk_of[node] = -1
+            singles += frontier_sizes[node]
     single_sites = np.empty(singles, np.int32)
-    singles, bulk_count = invasions, 0
+    singles, in_bulks = invasions, 0
     for i in range(invasions):
         single_sites[i] = events[i]
-    for i in range(len(bulk)):
-        if slot_of[bulk[i, 0]] < 0:
-            single_sites[singles] = bulk[i, 1]
+    for i in range(len(frontier)):
+        if bulk_of[frontier[i, 0]] < 0:
+            single_sites[singles] = frontier[i, 1]
             singles += 1
         else:
-            bulk[bulk_count, 0], bulk[bulk_count, 1] = slot_of[bulk[i, 0]], bulk[i, 1]
-            bulk_count += 1
-    slot_starts, slot_sites = _group(bulk, bulk_count, slots)
+            frontier[in_bulks, 0], frontier[in_bulks, 1] = bulk_of[frontier[i, 0]], frontier[i, 1]
+            in_bulks += 1
+    bulk_starts, bulk_sites = _group(frontier, in_bulks, bulks)
 
-    pairs, count = np.empty((singles * len(offsets) + slots, 2), np.int32), 0
+    pairs, count = np.empty((singles * len(offsets) + bulks, 2), np.int32), 0
     for cell in range(singles):
         for offset in offsets:
             if node_at[single_sites[cell] + offset] >= 0:
@@ -189,8 +189,8 @@ def contract(
                 count += 1
     old_counts = np.empty(nodes, np.int32)
     for node in range(nodes):
-        if slot_of[node] >= 0:
-            pairs[count, 0], pairs[count, 1] = node, singles + slot_of[node]
+        if bulk_of[node] >= 0:
+            pairs[count, 0], pairs[count, 1] = node, singles + bulk_of[node]
             count += 1
         part = node - source
         old_counts[node] = part_starts[part + 1] - part_starts[part] if part >= 0 else int(node >= invasions)
@@ -202,6 +202,6 @@ def contract(
         (link_starts, links, cell_starts, cells, old_counts),
         idle_clusters,
         single_sites,
-        (slot_starts, slot_sites),
+        (bulk_starts, bulk_sites),
         (part_starts[: nodes - source + 1], seen),
     )

@@ -2,9 +2,9 @@
 
 Moves are written as records of integers, which `step.advance` evaluates:
 
-    header | rows of slots | rows of singles | rows of old blocks | (operand, child state) for each move
+    header | rows of bulks | rows of singles | rows of old blocks | (operand, child state) for each move
 
-Rows refer to the gap's *inputs*: T_e of each single; then for each slot its total, its lowest T_e and its sum
+Rows refer to the gap's *inputs*: T_e of each single; then for each bulk its total, its lowest T_e and its sum
 below each invasion; then the highest T_t of each lost block and part.
 """
 
@@ -19,7 +19,7 @@ from hpcmfp.percolation.plan.search import CODE_LENGTH, NOTHING, VISIT, Search, 
 
 # A move's operand is a position among the singles, an event, or the row of a lost block; or else NOTHING.
 SELECT, FLAT, RELEASE = range(3)
-OPERATION, STATE, SLOTS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
+OPERATION, STATE, BULKS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
 ATTACHED = WEIGHT_ROW  # in a RELEASE record, whose DIVISOR is the cluster's count of old blocks
 
 
@@ -67,13 +67,13 @@ def _open_record(search: Search, code: np.ndarray, operation: int, state: int, w
 
 @inline
 def record_length(code: np.ndarray, record: int) -> int:
-    return HEADER + code[record + SLOTS] + code[record + SINGLES] + code[record + OLD_ROWS] + 2 * code[record + MOVES]
+    return HEADER + code[record + BULKS] + code[record + SINGLES] + code[record + OLD_ROWS] + 2 * code[record + MOVES]
 
 
 @inline
 def terminal_offset(graph: GapGraph) -> int:
     """From a lost block's or part's node to its row."""
-    return graph.singles + graph.slots * (graph.invasions + 2) - graph.invasions
+    return graph.singles + graph.bulks * (graph.invasions + 2) - graph.invasions
 
 
 @inline
@@ -82,7 +82,7 @@ def move_at(graph: GapGraph, code: np.ndarray, record: int, move: int) -> tuple[
     at = record + record_length(code, record) - 2 * (code[record + MOVES] - move)
     event = whole(code[at])
     if code[record + OPERATION] == SELECT:
-        event = whole(code[record + HEADER + code[record + SLOTS] + event])
+        event = whole(code[record + HEADER + code[record + BULKS] + event])
     elif code[record + OPERATION] == RELEASE and event != NOTHING:
         event -= terminal_offset(graph)
     return event, whole(code[at + 1])
@@ -105,7 +105,7 @@ def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done
             cell = graph.cells[link]
             if cell >= graph.singles:
                 _put(search, code, graph.singles + (cell - graph.singles) * (graph.invasions + 2))
-                code[record + SLOTS] += 1
+                code[record + BULKS] += 1
             else:
                 bits[search.cell_ranks[cell] >> 6] |= 1 << (search.cell_ranks[cell] & 63)
     for head in range(count):
@@ -132,11 +132,11 @@ def list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int
             continue
         record = _open_record(search, code, SELECT, state, MOBILE if turn else SOURCE, 1)
         _survey(graph, search, code, record, done, root)
-        if code[record + SLOTS] + code[record + SINGLES]:
+        if code[record + BULKS] + code[record + SINGLES]:
             source_open |= turn == 0
             mobile_clusters += turn > 0
         for position in range(code[record + SINGLES]):
-            cell = code[record + HEADER + code[record + SLOTS] + position]
+            cell = code[record + HEADER + code[record + BULKS] + position]
             if cell < graph.invasions:
                 anchor = (cell if turn else source) if graph.reinvasion else NOTHING
                 _add_move(search, code, record, position, cell, anchor)

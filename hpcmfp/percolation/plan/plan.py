@@ -27,9 +27,9 @@ class Rows(NamedTuple):
     """Where each section of a batch's table starts. The first holds T_e of the plan's blocks."""
 
     terminal: int  # T_t of the blocks
-    total: int  # of each slot
+    total: int  # of each bulk
     lowest: int
-    below: int  # of each query: a slot, and an invasion of its gap
+    below: int  # of each query: a bulk, and an invasion of its gap
     highest: int  # T_t of each part
     end: int
 
@@ -47,7 +47,7 @@ class Plan:
     blocks: np.ndarray  # those whose thresholds matter, ascending
     depth_m: np.ndarray  # of those
     rows: Rows
-    frontiers: Spans  # over slots
+    frontiers: Spans  # over bulks
     frontier_queries: Spans  # the same spans, over queries
     queries: np.ndarray  # the row of each query's invaded block
     parts: Spans  # old blocks, over parts
@@ -65,7 +65,7 @@ class _Gap:
     graph: GapGraph
     singles: np.ndarray
     losses: np.ndarray
-    slots: slice
+    bulks: slice
     parts: slice
     listed: GapCode | None
 
@@ -153,10 +153,12 @@ def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_B
         problems += found
         if problems or not gap.graph.invasions:
             continue
-        part_slots = parts.add(*gap.parts) if rules.reinvasion else slice(0)
+        part_numbers = parts.add(*gap.parts) if rules.reinvasion else slice(0)
         losses = gap.lost[: gap.graph.losses]
         listed = listed if listed and listed.code.nbytes <= longest else None
-        gaps.append(_Gap(gap.number, gap.graph, gap.singles, losses, frontiers.add(*gap.frontiers), part_slots, listed))
+        gaps.append(
+            _Gap(gap.number, gap.graph, gap.singles, losses, frontiers.add(*gap.frontiers), part_numbers, listed)
+        )
         room -= listed.code.nbytes if listed else 0
         while room < 0:  # sample the largest gaps instead
             longest = max(other.listed.code.nbytes for other in gaps if other.listed) * 3 // 4
@@ -170,18 +172,18 @@ def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_B
 
 def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder) -> Plan:
     """Lay out the table, and tell each gap where its inputs are."""
-    (frontier_spans, slot_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
+    (frontier_spans, bulk_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
     sites = np.unique(
         np.concatenate(
             [frontier_spans.sites, part_spans.sites, *(s for gap in gaps for s in (gap.singles, gap.losses))]
         )
     )
-    query_starts = np.zeros(len(slot_positions) + 1, np.int64)
+    query_starts = np.zeros(len(bulk_positions) + 1, np.int64)
     for gap in gaps:
-        query_starts[slot_positions[gap.slots] + 1] = gap.graph.invasions
+        query_starts[bulk_positions[gap.bulks] + 1] = gap.graph.invasions
     query_starts = np.cumsum(query_starts)
-    slots, extra = len(slot_positions), int(rules.reinvasion)
-    sizes = len(sites), extra * len(sites), slots, extra * slots, query_starts[-1], len(part_positions)
+    bulks, extra = len(bulk_positions), int(rules.reinvasion)
+    sizes = len(sites), extra * len(sites), bulks, extra * bulks, query_starts[-1], len(part_positions)
     rows = Rows(*np.cumsum(sizes).tolist())
 
     queries = np.empty(query_starts[-1], np.int64)
@@ -189,7 +191,7 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
     for gap in gaps:
         singles, invasions = sites.searchsorted(gap.singles), gap.graph.invasions
         pieces = [singles]
-        for position in slot_positions[gap.slots].tolist():
+        for position in bulk_positions[gap.bulks].tolist():
             own = np.arange(query_starts[position], query_starts[position + 1])
             queries[own] = singles[:invasions]
             pieces += [np.array([rows.total + position, (rows.lowest if extra else rows.total) + position])]

@@ -15,6 +15,17 @@ settings.load_profile("seeded")
 SLURM_COMMANDS = "sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sinfo", "sacct"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long tests, as CI does")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="a long test: add --slow to run it"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def slurm_stand_ins(tmp_path_factory):
     """Keeps every test, and every process that one starts, from any SLURM but the tests' own.

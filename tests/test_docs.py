@@ -16,28 +16,30 @@ from hpcmfp.studies.ensemble.config import SourcesSection
 from hpcmfp.studies.evidence.percolation_problem import EvidenceConfig
 from tests.support import ROOT, as_json, blocks, run_commands
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_evidence_tutorial():
-    run_commands("docs/evidence.md")
+    run_commands("docs/evidence/tutorial.md")
     annealed, plain = as_json("report", "study.zarr"), as_json("report", "plain.zarr")
     assert annealed["converged"] and annealed["best"] == 15 and not plain["converged"]
-    Path("short.toml").write_text("seed = 1\n" + blocks("docs/evidence.md", "toml")[0])
+    Path("short.toml").write_text("seed = 1\n" + blocks("docs/evidence/tutorial.md", "toml")[0])
     assert as_json("plan", "short.toml", "--out", "study.zarr")  # it would refuse another study's store
-    run_commands("docs/reports.md")
-    for page in "docs/results.md", "docs/store.md", "docs/reports.md":
+    run_commands("docs/reference/reports.md")
+    for page in "docs/evidence/results.md", "docs/clusters/store.md", "docs/reference/reports.md":
         for script in blocks(page, "python"):
             exec(script, {})
 
 
 def test_the_ensemble_tutorial():
-    run_commands("docs/ensembles.md")
-    exec(blocks("docs/ensembles.md", "python")[0], {})
+    run_commands("docs/ensembles/tutorial.md")
+    exec(blocks("docs/ensembles/tutorial.md", "python")[0], {})
     assert as_json("report", "wide.zarr")["sets"] == 200
 
 
-@pytest.mark.parametrize("script", blocks("docs/python.md", "python") + blocks("docs/fuse.md", "python"), ids=len)
+@pytest.mark.parametrize(
+    "script", blocks("docs/reference/python.md", "python") + blocks("docs/ensembles/fuse.md", "python"), ids=len
+)
 def test_python_scripts(script):
     Path("script.py").write_text(script)
     subprocess.run([sys.executable, "script.py"], check=True, timeout=300)
@@ -63,10 +65,10 @@ def test_every_link_has_a_target():
     ("pages", "sections"),
     [
         (
-            "config movies",
+            "evidence/config evidence/movies",
             [Model, *(EvidenceConfig.model_fields[n].annotation for n in ("movie", "fields", "estimator"))],
         ),
-        ("ensembles", [FuseSection, OutputSection, SourcesSection]),
+        ("ensembles/tutorial", [FuseSection, OutputSection, SourcesSection]),
     ],
 )
 def test_every_setting_is_documented(pages, sections):
@@ -77,7 +79,9 @@ def test_every_setting_is_documented(pages, sections):
 
 def test_the_documented_ranges_of_fuse():
     rows = re.findall(
-        r"^\| (`.*?`) \|.*?\| (-?[\d.,]+) to (-?[\d.,]+) \|", (ROOT / "docs/fuse.md").read_text(), re.MULTILINE
+        r"^\| (`.*?`) \|.*?\| (-?[\d.,]+) to (-?[\d.,]+) \|",
+        (ROOT / "docs/ensembles/fuse.md").read_text(),
+        re.MULTILINE,
     )
     pairs = {names: tuple(float(limit.replace(",", "")) for limit in limits) for names, *limits in rows}
     documented = {name: pair for names, pair in pairs.items() for name in re.findall(r"\w+", names)}

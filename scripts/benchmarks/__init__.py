@@ -1,1 +1,1 @@
-"""Measurements behind docs/benchmarks.md. Run one from the checkout: python -m scripts.benchmarks.NAME"""
+"""Measurements behind docs/benchmarks/. Run one from the checkout: python -m scripts.benchmarks.NAME"""

@@ -1,4 +1,4 @@
-"""The model's definition (docs/model.md), followed to the letter over sets of blocks."""
+"""The model's definition (docs/evidence/model.md), followed to the letter over sets of blocks."""
 
 from collections import defaultdict
 from itertools import combinations, product

@@ -21,7 +21,7 @@ from hpcmfp.forcing.readings import Grid, Readings
 from tests.studies.forcing_files import SERIES, hours, load, series, write
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs/forcing.md").read_text()
+PAGE = (ROOT / "docs/ensembles/forcing.md").read_text()
 EXAMPLES = [tomllib.loads(block)["forcing"] for block in re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)]
 PONTBREN, CAMELS_GB, BOW, CARAVAN, CAMELS_US, GAUGES, WEATHER = EXAMPLES
 

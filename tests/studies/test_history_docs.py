@@ -11,7 +11,7 @@ from hpcmfp.studies.history.config import Match, MatchedOutput, SimulatorSection
 from scripts.benchmarks import emulator, large_match
 from tests.support import ROOT, as_json, blocks, succeed
 
-PAGE = "docs/history-matching.md"
+PAGE = "docs/history/tutorial.md"
 PROGRAM = """#!/bin/sh
 for minutes in 5 15 40; do awk "BEGIN { print \\"after_$minutes =\\", $4 + (90 - $4) * exp(-$minutes * $2) }"; done
 """
@@ -55,6 +55,6 @@ def test_the_benchmarks_at_a_small_size(monkeypatch, capsys):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/history-config.md").read_text()
+    page = (ROOT / "docs/history/config.md").read_text()
     keys = (key for section in (Match, MatchedOutput, SimulatorSection) for key in section.model_fields)
     assert [key for key in keys if f"| `{key}` |" not in page] == []

@@ -26,7 +26,7 @@ def example(tmp_path_factory):
 def test_the_pontbren_study(shared):
     Path("pontbren_hourly.csv").symlink_to(shared / "catchments/pontbren_hourly.csv")
     Path("configs").symlink_to(ROOT / "configs")
-    succeed(*shlex.split(blocks("docs/history-results.md", "sh")[0])[1:])
+    succeed(*shlex.split(blocks("docs/history/results.md", "sh")[0])[1:])
     result = as_json("report", "pontbren.zarr")
     first, second, third = (wave["non_implausible_fraction"] for wave in result["waves"])
     assert 0.8 > first > second > third > 0

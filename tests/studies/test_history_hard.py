@@ -97,8 +97,8 @@ def test_a_twin_of_a_replicated_table(client):
 
 
 def test_the_best_choice_is_that_of_brute_force(client):
-    Path("model.py").write_text(blocks("docs/history-decisions.md", "python")[0])
-    Path("outbreak.toml").write_text(blocks("docs/history-decisions.md", "toml")[0])
+    Path("model.py").write_text(blocks("docs/history/decisions.md", "python")[0])
+    Path("outbreak.toml").write_text(blocks("docs/history/decisions.md", "toml")[0])
     result = hpcmfp.run("outbreak.toml", "out.zarr", client=client, settings=["match.sample=50000"])
 
     rng = np.random.default_rng(0)

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import numba
 from numba.core import event
 
+from hpcmfp.numerics.compiler import KernelCompiler, Routine
 from hpcmfp.numerics.kernel_cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Casts to a plain int64. numba compiles a function again for each literal or narrower integer that it is given.
+# Casts to a plain int64.
 whole: Callable[[Any], int] = numba.int64
 # As an index, it spares the test for counting from the end.
 unsigned: Callable[[Any], int] = numba.uint64
@@ -47,16 +48,26 @@ def kernel(function: Function) -> Function:
     folder = cache_folder(Path(inspect.getfile(function)).parent)
     numba.config.CACHE_DIR = folder or users_folder
     try:
-        return numba.njit(cache=folder is not None, **_COMMON)(function)
+        return numba.njit(cache=folder is not None, pipeline_class=KernelCompiler, **_COMMON)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
 
 
+def _part(function: Function, **options: bool) -> Function:
+    options |= {"nopython": True, "no_cpython_wrapper": True}
+    return Routine(function, targetoptions=_COMMON | options, pipeline_class=KernelCompiler)
+
+
 def routine(function: Function) -> Function:
     """Compile a part of a kernel. It cannot allocate, and so pays for no reference counting."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_COMMON)(function)
+    return _part(function, _nrt=False)
+
+
+def allocating(function: Function) -> Function:
+    """A `routine` that may make arrays."""
+    return _part(function, _nrt=True)
 
 
 def inline(function: Function) -> Function:
     """A `routine` that is always inlined into its callers."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_COMMON)(function)
+    return _part(function, _nrt=False, forceinline=True)

@@ -14,8 +14,9 @@ import platformdirs
 
 def _fingerprint(package: Path) -> str:
     """Of this source and CPU: numba notices neither a changed callee nor another node's writes."""
-    machine = numba.__version__ + llvmlite.binding.get_host_cpu_features().flatten()
-    digest = hashlib.sha256(machine.encode())
+    host = llvmlite.binding.get_host_cpu_features().flatten()
+    target = numba.config.CPU_NAME, numba.config.CPU_FEATURES, numba.config.ENABLE_AVX
+    digest = hashlib.sha256(repr((numba.__version__, host, target)).encode())
     numerics = Path(__file__).parent
     science = next((parent for parent in package.parents if parent.parent == numerics.parent), package)
     for source in sorted({*numerics.rglob("*.py"), *science.rglob("*.py")}):

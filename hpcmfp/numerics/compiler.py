@@ -1,0 +1,141 @@
+"""Changes to how numba compiles this package's functions, which about halve the time that it takes.
+
+They use numba's private names, and leave other packages' functions alone.
+"""
+
+import gc
+from collections import Counter
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core import ir
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.datamodel.models import TupleModel
+from numba.core.lowering import Lower
+from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import NativeLowering
+from numba.extending import register_model
+
+_WRAPPERS = "_ZN7cpython", "cfunc."  # how numba names the ways into a function from outside
+
+
+class _Library(JITCodeLibrary):
+    """The code of one function, and of all that it calls.
+
+    numba optimises every function and turns it into machine code, and then does both again within each caller.
+    Here a function that Python cannot call is only simplified, and waits for its kernel.
+    """
+
+    _is_entry_point = False
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            self._is_entry_point |= function.name.startswith(_WRAPPERS)
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        if self._is_entry_point:
+            passes, builder = self._codegen._module_pass_manager()
+            passes.run(self._final_module, builder)
+
+    def _finalize_final_module(self) -> None:
+        if self._is_entry_point:
+            super()._finalize_final_module()
+            return
+        # numba next writes to the function's environment, so that one variable must exist.
+        variables = (str(variable) for variable in self._final_module.global_variables if "NumbaEnv" in variable.name)
+        self._codegen._engine._ee.add_module(llvm.parse_assembly("\n".join(variables)))
+        self._finalized = True
+
+
+class _WholeTupleModel(TupleModel):
+    """An argument that stays one value. numba takes it apart for each call, into seven values for each array."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+
+@register_model(types.NamedTuple)
+def _tuple_model(manager: Any, numba_type: Any) -> TupleModel:
+    ours = numba_type.instance_class.__module__.startswith("hpcmfp.")
+    return (_WholeTupleModel if ours else TupleModel)(manager, numba_type)
+
+
+class _Lower(Lower):
+    """Uses an argument as it is, unless it is assigned to. numba copies each, and counts references to its arrays."""
+
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        assignments = [line for block in self.blocks.values() for line in block.find_insts(ir.Assign)]
+        counts = Counter(line.target.name for line in assignments)
+        self._borrowed = {
+            line.target.name: self.fnargs[line.value.index]
+            for line in assignments
+            if isinstance(line.value, ir.Arg)
+            and counts[line.target.name] == 1
+            and self.typeof(line.target.name) == self.fndesc.argtypes[line.value.index]
+        }
+
+    def lower_inst(self, line: Any) -> None:
+        if not (isinstance(line, ir.Assign) and line.target.name in self._borrowed):
+            super().lower_inst(line)
+
+    def loadvar(self, name: str) -> Any:
+        return self._borrowed[name] if name in self._borrowed else super().loadvar(name)
+
+    def delvar(self, name: str) -> None:
+        if name not in self._borrowed:
+            super().delvar(name)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name = "hpcmfp_lowering"
+    lowering_class = _Lower
+
+
+class KernelCompiler(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [(_Lowering if step is NativeLowering else step, text) for step, text in pipeline.passes]
+        pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        """numba holds its global lock meanwhile, so no other thread sees the swapped class."""
+        codegen = self.state.targetctx.codegen()
+        usual = codegen._library_class
+        collecting = gc.isenabled()
+        codegen._library_class = _Library
+        gc.disable()  # it would walk the growing heap again and again
+        try:
+            return super().compile_extra(function)
+        finally:
+            codegen._library_class = usual
+            if collecting:
+                gc.enable()
+
+
+def _plain(numba_type: Any) -> Any:
+    numba_type = types.unliteral(numba_type)
+    return types.int64 if isinstance(numba_type, types.Integer) and numba_type.signed else numba_type
+
+
+class Routine(CPUDispatcher):
+    """Takes every signed integer as an int64. numba compiles a function again for each constant or width."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        plain_keywords = {name: _plain(value) for name, value in keywords.items()}
+        return super().get_call_template(tuple(map(_plain, arguments)), plain_keywords)

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan
+from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan, tuning
 from hpcmfp.percolation.likelihood import span_sums
-from hpcmfp.percolation.plan import plan
 from hpcmfp.percolation.plan.spans import Spans
 from scripts.benchmarks.literal import Literal
 from tests.support import score, simulated
@@ -53,7 +52,7 @@ def test_the_largest_gaps_are_sampled_when_the_plan_outgrows_its_room(monkeypatc
     model = Model(c=1, reinvasion=False)
     lattice, field, movie = simulated(model, [1] * 40 + [8, 2] * 6)
     exact = score(movie, lattice, model, field)
-    monkeypatch.setattr(plan, "_BYTES_PER_STATE", 8)
+    monkeypatch.setattr(tuning, "BYTES_PER_STATE", 8)
     small = make_plan(movie, lattice, model.rules)
     assert small.sampled and small.exact.code.nbytes <= 8 * 4096
     assert score(movie, lattice, model, field, 4096, 100) == pytest.approx(exact)
@@ -93,7 +92,7 @@ def test_span_sums_match_numpy(seed, sets, by_sorting):
     for operation in span_sums.TOTAL, span_sums.LOWEST, span_sums.HIGHEST:
         span_sums.reduce_sets(table, spans, operation, 20 + operation * sets, sets)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(span_sums, "_SORTING_PAYS_FROM", 0 if by_sorting else 10**9)
+        patch.setattr(tuning, "SORTING_PAYS_FROM", 0 if by_sorting else 10**9)
         span_sums.sum_below(table, spans, queries, 20 + 3 * sets)
     for position in range(sets):
         values = table[:, spans.sites[(spans.starts <= position) & (position < spans.stops)]]

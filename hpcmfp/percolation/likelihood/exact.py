@@ -4,51 +4,63 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcmfp.numerics.jit import kernel, whole
+from hpcmfp.numerics.jit import allocating, kernel, whole
 from hpcmfp.numerics.lanes import LANES, load, store
+from hpcmfp.numerics.records import record_type
 from hpcmfp.percolation.likelihood.step import advance, normalise
 from hpcmfp.percolation.plan.gap_graph import GapGraph
-from hpcmfp.percolation.plan.moves import layer_count, list_moves, longest_code, most_moves
-from hpcmfp.percolation.plan.search import CHILDREN, CODE_LENGTH, adopt, new_search, restart
+from hpcmfp.percolation.plan.moves import layer_count, list_moves, most_moves
+from hpcmfp.percolation.plan.records import longest_code
+from hpcmfp.percolation.plan.search import adopt, new_search, restart
+
+LAYER = record_type(words=np.int32, children=np.int32)  # `words` is the length of its records
+EXACT_GAP = record_type(number=np.int64, inputs=np.int64, layers=np.int64)
 
 
 class GapCode(NamedTuple):
     code: np.ndarray
-    layers: np.ndarray  # the length of each layer's records, and its count of children
+    layers: np.ndarray  # of LAYER
     log_orderings: float  # -inf if no ordering is possible
+
+
+@allocating
+def _doubled(code: np.ndarray, used: int) -> np.ndarray:
+    longer = np.empty(2 * len(code), np.int32)
+    for index in range(used):
+        longer[index] = code[index]
+    return longer
 
 
 @kernel
 def _list_states(graph: GapGraph, budget: int) -> tuple[np.ndarray, np.ndarray, float]:
-    search = new_search(
-        len(graph.old_counts), graph.singles, graph.invasions + graph.losses, budget + 1, budget + most_moves(graph)
-    )
+    search = new_search(graph, budget + 1, budget + most_moves(graph))
     restart(search)
-    code, layers = np.empty(2 * longest_code(graph), np.int32), np.zeros((layer_count(graph), 2), np.int32)
+    counts = search.counts[0]
+    code = np.empty(2 * longest_code(graph), np.int32)
+    layers = np.empty(layer_count(graph), LAYER)
     everything = np.empty(budget, np.int32)
-    states, log_orderings = whole(1), 0.0
+    states = 1
+    log_orderings = 0.0
     for layer in range(len(layers)):
-        start = search.counts[CODE_LENGTH]
+        start = counts.code_length
         for state in range(states):
-            if search.counts[CODE_LENGTH] + longest_code(graph) > len(code):
-                longer = np.empty(2 * len(code), np.int32)
-                for i in range(search.counts[CODE_LENGTH]):
-                    longer[i] = code[i]
-                code = longer
+            if counts.code_length + longest_code(graph) > len(code):
+                code = _doubled(code, counts.code_length)
             list_moves(graph, search, code, layer, state)
-            if search.counts[CHILDREN] > budget:
+            if counts.children > budget:
                 return code, layers, np.nan
-        states, orderings = search.counts[CHILDREN], 0.0
+        states = layers[layer].children = counts.children
+        layers[layer].words = counts.code_length - start
         budget -= states
-        layers[layer, 0], layers[layer, 1] = search.counts[CODE_LENGTH] - start, states
+        orderings = 0.0
         for child in range(states):
             everything[child] = child
-            orderings += search.child_orderings[child]
+            orderings += search.children[child].orderings
         for child in range(states):
-            search.child_orderings[child] /= orderings
+            search.children[child].orderings /= orderings
         log_orderings += np.log(orderings)
         adopt(search, layer, everything, states)
-    return code[: search.counts[CODE_LENGTH]], layers, log_orderings
+    return code[: search.counts[0].code_length], layers, log_orderings  # `counts` alone would not keep `search` alive
 
 
 def list_states(graph: GapGraph, budget: int) -> GapCode | None:
@@ -61,7 +73,7 @@ def list_states(graph: GapGraph, budget: int) -> GapCode | None:
 class Program(NamedTuple):
     """All exact gaps of a movie, end to end."""
 
-    gaps: np.ndarray  # the gap's number, its count of inputs and its count of layers
+    gaps: np.ndarray  # of EXACT_GAP
     input_rows: np.ndarray  # where each input is in the table
     layers: np.ndarray
     code: np.ndarray
@@ -70,16 +82,16 @@ class Program(NamedTuple):
 
     @classmethod
     def join(cls, gaps: list[tuple[int, np.ndarray, GapCode]]) -> Self:
-        counts = np.array([(gap, len(rows), len(listed.layers)) for gap, rows, listed in gaps], np.int64).reshape(-1, 3)
+        sizes = np.array([(number, len(rows), len(listed.layers)) for number, rows, listed in gaps], EXACT_GAP)
         nothing = np.empty(0, np.int32)
-        layers = np.concatenate([nothing.reshape(0, 2), *(listed.layers for _, _, listed in gaps)])
+        layers = np.concatenate([np.empty(0, LAYER), *(listed.layers for _, _, listed in gaps)])
         return cls(
-            counts,
-            np.concatenate([nothing, *(rows for _, rows, _ in gaps)], dtype=np.int32),
-            layers,
-            np.concatenate([nothing, *(listed.code for _, _, listed in gaps)]),
-            int(counts[:, 1].max(initial=0)),
-            int(layers[:, 1].max(initial=1)),
+            gaps=sizes,
+            input_rows=np.concatenate([nothing, *(rows for _, rows, _ in gaps)], dtype=np.int32),
+            layers=layers,
+            code=np.concatenate([nothing, *(listed.code for _, _, listed in gaps)]),
+            most_inputs=int(sizes["inputs"].max(initial=0)),
+            most_states=int(layers["children"].max(initial=1)),
         )
 
 
@@ -87,20 +99,26 @@ class Program(NamedTuple):
 def add_exact_gaps(program: Program, table: np.ndarray, laws: np.ndarray, log_probability: np.ndarray) -> None:
     """Add to `log_probability`, which is (batch, gap, model, lane), or has one entry for all gaps together."""
     models = len(laws)
-    inputs, unsorted = np.empty((program.most_inputs, LANES)), np.empty((0, LANES))
-    before, after = np.empty((program.most_states * models, LANES)), np.empty((program.most_states * models, LANES))
+    entries = log_probability.shape[1]
+    inputs = np.empty((program.most_inputs, LANES))
+    unsorted = np.empty((0, LANES))
+    before = np.empty((program.most_states * models, LANES))
+    after = np.empty((program.most_states * models, LANES))
     for batch in range(len(table)):
         rows = table[batch]
-        first_input = layer = at = whole(0)
-        for gap in range(len(program.gaps)):
-            for i in range(program.gaps[gap, 1]):
-                store(inputs, i, load(rows, program.input_rows[first_input + i]))
-            first_input += program.gaps[gap, 1]
-            entry = batch * log_probability.shape[1] + (program.gaps[gap, 0] if log_probability.shape[1] > 1 else 0)
+        first_input = first_layer = start = 0
+        for gap in program.gaps:
+            for index in range(gap.inputs):
+                store(inputs, index, load(rows, program.input_rows[first_input + index]))
+            entry = batch * entries + (gap.number if entries > 1 else 0)
             for model in range(models):
                 store(before, model, 1.0)
-            for _ in range(program.gaps[gap, 2]):
-                stop, states = at + program.layers[layer, 0], whole(program.layers[layer, 1])
-                advance(program.code, at, stop, inputs, laws, before, after, states, unsorted)
-                normalise(after, states, models, log_probability, entry * models)
-                before, after, at, layer = after, before, stop, layer + 1
+            for index in range(gap.layers):
+                layer = program.layers[first_layer + index]
+                children = whole(layer.children)
+                advance(program.code, start, start + layer.words, inputs, laws, before, after, children, unsorted)
+                normalise(after, children, models, log_probability, entry * models)
+                before, after = after, before
+                start += layer.words
+            first_input += gap.inputs
+            first_layer += gap.layers

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
 from hpcmfp.numerics.lanes import LANES, aligned_empty
+from hpcmfp.percolation import tuning
 from hpcmfp.percolation.fields import Fields, fixed_thresholds
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.likelihood.exact import add_exact_gaps
@@ -15,19 +16,16 @@ from hpcmfp.percolation.likelihood.span_sums import HIGHEST, LOWEST, TOTAL, redu
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
 
-_TABLE_BYTES = 4 << 20  # many members to a kernel call, yet within the CPU's cache
-_TILT = 1e-6
-
 
 def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
-    """Gaps without losses are precise in a narrow beam. The others share a budget of about 0.3 s for each member.
-
-    A known field needs wider beams than a prior draw, under which no ordering stands out; and with a fixed one
-    there are few members to pay for.
-    """
-    easy_width = 1024 if fields.fixed else 64 if fields.entry_pressure is None else 128
+    """Gaps without losses are precise in a narrow beam. The others share a budget."""
+    easy_width = tuning.PRIOR_WIDTH if fields.entry_pressure is None else tuning.NOISY_WIDTH
+    moves = tuning.SHARED_MOVES
+    if fields.fixed:
+        easy_width = tuning.FIXED_WIDTH
+        moves = tuning.FIXED_SHARED_MOVES
     hard_work = sum(gap.work for gap in gaps if gap.graph.losses)
-    hard_width = int(np.clip((1e8 if fields.fixed else 1e7) / max(hard_work, 1), 8, 16384))
+    hard_width = int(np.clip(moves / max(hard_work, 1), tuning.LEAST_WIDTH, tuning.MOST_WIDTH))
     return [hard_width if gap.graph.losses else easy_width for gap in gaps]
 
 
@@ -39,7 +37,9 @@ class Scorer:
             raise ValueError("The models of one Scorer must share the plan's rules and one medium.")
         for lattice in plan.replicates.lattices:
             fields.check(lattice)
-        self.plan, self.models, self.fields = plan, list(models), fields
+        self.plan = plan
+        self.models = list(models)
+        self.fields = fields
         widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
         self.beam_widths = [affordable(gap.graph, width) for gap, width in zip(plan.sampled, widths, strict=True)]
         self._medium = models[0].medium
@@ -50,7 +50,7 @@ class Scorer:
 
     def is_exact(self, model: int) -> bool:
         """Whether all members give this model the same, exact value."""
-        # A lone ordering has its lane's whole promise, so a beam with room for every lane's always holds it.
+        # A lone ordering has its lane's whole survival weight, so a beam with a state for each lane holds it.
         lone = self.models[model].one_ordering and min(self.beam_widths, default=LANES) >= LANES
         return not len(self.plan.blocks) or (self.fields.fixed and (lone or not self.plan.sampled))
 
@@ -58,12 +58,13 @@ class Scorer:
     def member_seconds(self) -> float:
         """A rough cost of one member, the same on every machine."""
         moves = sum(gap.work * width for gap, width in zip(self.plan.sampled, self.beam_widths, strict=True))
-        return 1e-8 * (self.plan.rows.end + 2 * moves) + 3e-10 * len(self.plan.exact.code) * len(self.models) + 1e-7
+        seconds = tuning.ROW_SECONDS * self.plan.rows.end + tuning.MOVE_SECONDS * moves
+        return seconds + tuning.WORD_SECONDS * len(self.plan.exact.code) * len(self.models) + tuning.MEMBER_SECONDS
 
     def log_likelihood(self, members: Sequence[int] | np.ndarray) -> np.ndarray:
         """ln P(movie) as (member, model)."""
         members = np.asarray(members, np.int64)
-        step = LANES * max(1, _TABLE_BYTES // (8 * LANES * (self.plan.rows.end + len(self.models))))
+        step = LANES * max(1, tuning.TABLE_BYTES // (8 * LANES * (self.plan.rows.end + len(self.models))))
         pieces = (self._score(members[start : start + step], False) for start in range(0, len(members), step))
         return np.concatenate([piece[:, 0] for piece in pieces])
 
@@ -73,9 +74,9 @@ class Scorer:
         log_probability = self._score(members, True)
         strays = np.zeros_like(log_probability)
         if self.plan.rules.strays:  # each model and its tilted twin share a beam, so only the tilt parts them
-            twins = self._score(members, True, (0.0, _TILT))
+            twins = self._score(members, True, (0.0, tuning.STRAY_TILT))
             np.subtract(twins[..., 1::2], twins[..., 0::2], out=strays, where=twins[..., 0::2] > -np.inf)
-        return log_probability, strays / _TILT
+        return log_probability, strays / tuning.STRAY_TILT
 
     def _table(self, members: np.ndarray) -> np.ndarray:
         plan, rows = self.plan, self.plan.rows

@@ -9,12 +9,11 @@ import numpy as np
 from hpcmfp.numerics.jit import inline, kernel
 from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, store, where
 from hpcmfp.numerics.vector_math import maximum, minimum
+from hpcmfp.percolation import tuning
 from hpcmfp.percolation.plan.spans import Spans
 
 TOTAL, LOWEST, HIGHEST = range(3)
 
-# Comparing every pair in vector lanes beats sorting up to about this many comparisons for each span and query.
-_SORTING_PAYS_FROM = 1500
 _TILE = 4
 
 
@@ -129,7 +128,7 @@ def _sum_below_in_order(
 
 def sum_below(table: np.ndarray, spans: Spans, queries: np.ndarray, first_row: int) -> None:
     """For each query, sum the values under that of row `queries[i]`, over the spans that cover position i."""
-    if (spans.stops - spans.starts).sum() <= _SORTING_PAYS_FROM * (len(spans.sites) + len(queries)):
+    if (spans.stops - spans.starts).sum() <= tuning.SORTING_PAYS_FROM * (len(spans.sites) + len(queries)):
         _sum_below_by_pairs(table, spans, queries, first_row)
         return
     rows, sums = np.concatenate([spans.sites, queries]), np.empty(len(queries))

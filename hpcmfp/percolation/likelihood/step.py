@@ -5,26 +5,21 @@ Weights are rows `state * models + model`. Lanes are members in the exact sum, a
 
 import numpy as np
 
-from hpcmfp.numerics.jit import inline, routine
+from hpcmfp.numerics.jit import inline, routine, unsigned
 from hpcmfp.numerics.lanes import Lanes, load, splat, store, where
 from hpcmfp.numerics.vector_math import exp, expm1, ln, log1p, maximum, minimum
 from hpcmfp.percolation.laws import INVERSE_C, LAW_ROWS, LOSS_REFUND, RULE_PROBABILITY
 from hpcmfp.percolation.likelihood.span_sums import part_below
-from hpcmfp.percolation.plan.moves import (
-    ATTACHED,
-    BULKS,
-    DIVISOR,
-    HEADER,
-    LOSSES_LEFT,
-    MOVES,
-    OLD_LEFT,
-    OLD_ROWS,
-    OPERATION,
+from hpcmfp.percolation.plan.records import (
+    BULK_BELOW,
+    BULK_LOWEST,
+    HEADER_WORDS,
+    MOVE_WORDS,
     RELEASE,
     SELECT,
-    SINGLES,
-    STATE,
-    WEIGHT_ROW,
+    first_move,
+    header_at,
+    move_at,
     record_length,
 )
 from hpcmfp.percolation.plan.search import NOTHING
@@ -37,8 +32,107 @@ def selection_probability(inverse_c: Lanes, log_upper: Lanes, log_ratio: Lanes, 
 
 
 @inline
+def _input(inputs: np.ndarray, code: np.ndarray, at: int, offset: int) -> Lanes:
+    return load(inputs, code[unsigned(at)] + offset)
+
+
+@inline
+def _law(laws: np.ndarray, model: int, row: int) -> Lanes:
+    return load(laws, model * LAW_ROWS + row)
+
+
+@inline
 def _flow(before: np.ndarray, state_row: int, after: np.ndarray, child_row: int, probability: Lanes) -> None:
     store(after, child_row, load(after, child_row) + load(before, state_row) * probability)
+
+
+@inline
+def _select(
+    code: np.ndarray,
+    record: int,
+    inputs: np.ndarray,
+    laws: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    running: np.ndarray,
+) -> None:
+    header = header_at(code, record)
+    models = len(laws)
+    ascending = len(running) > 0
+    bulks = record + HEADER_WORDS
+    singles = bulks + header.bulks
+    moves = singles + header.singles
+    total = splat(0.0)
+    for at in range(singles, moves):
+        if ascending:
+            store(running, at - singles, total)
+        total += _input(inputs, code, at, 0)
+    for at in range(bulks, singles):
+        total += _input(inputs, code, at, 0)
+    inverse_total = 1.0 / total
+    share = 1.0 / max(header.divisor, 1)
+    for number in range(header.moves):
+        move = move_at(code, moves + MOVE_WORDS * number)
+        invasion = code[unsigned(singles + move.operand)]
+        own = load(inputs, invasion)
+        below = splat(0.0)
+        if ascending:
+            below = load(running, move.operand)
+        else:
+            for at in range(singles, moves):
+                below = part_below(_input(inputs, code, at, 0), own, below)
+        for at in range(bulks, singles):
+            below += _input(inputs, code, at, BULK_BELOW + invasion)
+        log_upper = ln((below + own) * inverse_total)
+        log_ratio = log1p(own / where(below > 0.0, below, own))
+        for model in range(models):
+            chance = selection_probability(_law(laws, model, INVERSE_C), log_upper, log_ratio, below)
+            weight = _law(laws, model, header.weight_row) * share
+            _flow(before, header.state * models + model, after, move.child * models + model, chance * weight)
+
+
+@inline
+def _release(
+    code: np.ndarray, record: int, inputs: np.ndarray, laws: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> None:
+    header = header_at(code, record)
+    models = len(laws)
+    bulks = record + HEADER_WORDS
+    singles = bulks + header.bulks
+    old_rows = singles + header.singles
+    moves = old_rows + header.old_rows
+    lowest = splat(np.inf)
+    for at in range(bulks, old_rows):
+        lowest = minimum(lowest, _input(inputs, code, at, BULK_LOWEST * (at < singles)))
+    highest = splat(0.0)
+    for at in range(old_rows, moves):
+        highest = maximum(highest, _input(inputs, code, at, 0))
+    # Eq. 18. A detached cluster always gives up its highest block.
+    releases = where(highest > (lowest if header.attached else splat(0.0)), 1.0, 0.0)
+    share = 1.0 / max(header.divisor, 1)
+    refund = header.old_left / header.losses_left
+    for number in range(header.moves):
+        move = move_at(code, moves + MOVE_WORDS * number)
+        keeps = move.operand == NOTHING
+        is_rule = 1.0 - releases if keeps else where(load(inputs, move.operand) < highest, 0.0, releases)
+        for model in range(models):
+            rule = _law(laws, model, RULE_PROBABILITY) if header.old_rows else splat(1.0)
+            chance = where(is_rule > 0.0, rule, (1.0 - rule) * share)  # Fig. 7
+            if not keeps:
+                chance *= _law(laws, model, LOSS_REFUND) * refund
+            _flow(before, header.state * models + model, after, move.child * models + model, chance)
+
+
+@inline
+def _flat(code: np.ndarray, record: int, laws: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+    header = header_at(code, record)
+    models = len(laws)
+    share = 1.0 / max(header.divisor, 1)
+    for number in range(header.moves):
+        move = move_at(code, record + first_move(header) + MOVE_WORDS * number)
+        for model in range(models):
+            chance = _law(laws, model, header.weight_row) * share
+            _flow(before, header.state * models + model, after, move.child * models + model, chance)
 
 
 @routine
@@ -55,67 +149,18 @@ def advance(
 ) -> None:
     """Evaluate the records code[start:stop]. If singles are listed in ascending order, `running` is room for
     their running sums; otherwise it is empty."""
-    models, ascending = len(laws), len(running) > 0
-    for row in range(children * models):
+    for row in range(children * len(laws)):
         store(after, row, 0.0)
     record = start
     while record < stop:
-        bulks = record + HEADER
-        singles = bulks + code[record + BULKS]
-        old_rows = singles + code[record + SINGLES]
-        moves = old_rows + code[record + OLD_ROWS]
-        state, end = code[record + STATE] * models, moves + 2 * code[record + MOVES]
-        weight_row, share = code[record + WEIGHT_ROW], 1.0 / max(code[record + DIVISOR], 1)
-        if code[record + OPERATION] == SELECT:
-            total = splat(0.0)
-            for at in range(singles, old_rows):
-                if ascending:
-                    store(running, at - singles, total)
-                total += load(inputs, code[at])
-            for at in range(bulks, singles):
-                total += load(inputs, code[at])
-            inverse_total = 1.0 / total
-            for move in range(moves, end, 2):
-                invasion = code[singles + code[move]]
-                own, below = load(inputs, invasion), splat(0.0)
-                if ascending:
-                    below = load(running, code[move])
-                else:
-                    for at in range(singles, old_rows):
-                        below = part_below(load(inputs, code[at]), own, below)
-                for at in range(bulks, singles):
-                    below += load(inputs, code[at] + 2 + invasion)
-                log_upper, log_ratio = ln((below + own) * inverse_total), log1p(own / where(below > 0.0, below, own))
-                for model in range(models):
-                    chance = selection_probability(
-                        load(laws, model * LAW_ROWS + INVERSE_C), log_upper, log_ratio, below
-                    )
-                    weight = load(laws, model * LAW_ROWS + weight_row) * share
-                    _flow(before, state + model, after, code[move + 1] * models + model, chance * weight)
-        elif code[record + OPERATION] == RELEASE:
-            lowest, highest = splat(np.inf), splat(0.0)
-            for at in range(bulks, old_rows):
-                lowest = minimum(lowest, load(inputs, code[at] + (at < singles)))
-            for at in range(old_rows, moves):
-                highest = maximum(highest, load(inputs, code[at]))
-            # Eq. 18. A detached cluster always gives up its highest block.
-            releases = where(highest > (lowest if code[record + ATTACHED] else splat(0.0)), 1.0, 0.0)
-            refund = code[record + OLD_LEFT] / code[record + LOSSES_LEFT]
-            for move in range(moves, end, 2):
-                keeps = code[move] == NOTHING
-                is_rule = 1.0 - releases if keeps else where(load(inputs, code[move]) < highest, 0.0, releases)
-                for model in range(models):
-                    rule = load(laws, model * LAW_ROWS + RULE_PROBABILITY) if moves > old_rows else splat(1.0)
-                    chance = where(is_rule > 0.0, rule, (1.0 - rule) * share)  # Fig. 7
-                    if not keeps:
-                        chance *= load(laws, model * LAW_ROWS + LOSS_REFUND) * refund
-                    _flow(before, state + model, after, code[move + 1] * models + model, chance)
+        header = header_at(code, record)
+        if header.operation == SELECT:
+            _select(code, record, inputs, laws, before, after, running)
+        elif header.operation == RELEASE:
+            _release(code, record, inputs, laws, before, after)
         else:
-            for move in range(moves, end, 2):
-                for model in range(models):
-                    chance = load(laws, model * LAW_ROWS + weight_row) * share
-                    _flow(before, state + model, after, code[move + 1] * models + model, chance)
-        record += record_length(code, record)
+            _flat(code, record, laws, before, after)
+        record += record_length(header)
 
 
 @inline

@@ -1,26 +1,27 @@
-"""List the moves that lead on from a state of a gap. Geometry only: no field or probability appears here.
+"""List the moves that lead on from a state of a gap, as `records`. No field or probability appears here."""
 
-Moves are written as records of integers, which `step.advance` evaluates:
-
-    header | rows of bulks | rows of singles | rows of old blocks | (operand, child state) for each move
-
-Rows refer to the gap's *inputs*: T_e of each single; then for each bulk its total, its lowest T_e and its sum
-below each invasion; then the highest T_t of each lost block and part.
-"""
+from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hpcmfp.numerics.jit import inline, routine, whole
+from hpcmfp.numerics.bit_sets import add, discard, pop
+from hpcmfp.numerics.jit import inline, routine, unsigned, whole
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
 from hpcmfp.percolation.plan.cut_vertices import bar_dead_ends
 from hpcmfp.percolation.plan.gap_graph import GapGraph, holds_gas
-from hpcmfp.percolation.plan.search import CODE_LENGTH, NOTHING, VISIT, Search, child_of
-
-# A move's operand is a position among the singles, an event, or the row of a lost block; or else NOTHING.
-SELECT, FLAT, RELEASE = range(3)
-OPERATION, STATE, BULKS, SINGLES, OLD_ROWS, MOVES, WEIGHT_ROW, DIVISOR, OLD_LEFT, LOSSES_LEFT, HEADER = range(11)
-ATTACHED = WEIGHT_ROW  # in a RELEASE record, whose DIVISOR is the cluster's count of old blocks
+from hpcmfp.percolation.plan.records import (
+    FLAT,
+    HEADER_WORDS,
+    MOVE_WORDS,
+    RELEASE,
+    SELECT,
+    bulk_row,
+    header_at,
+    move_at,
+    record_length,
+    terminal_offset,
+)
+from hpcmfp.percolation.plan.search import NOTHING, Search, child_of
 
 
 @inline
@@ -35,126 +36,113 @@ def most_moves(graph: GapGraph) -> int:
 
 
 @inline
-def longest_code(graph: GapGraph) -> int:
-    """A bound on the length of one state's records."""
-    return (HEADER + 3) * (len(graph.old_counts) + 1) + 3 * len(graph.cells)
+def _put(counts: Any, code: np.ndarray, row: int) -> None:
+    code[unsigned(counts.code_length)] = row
+    counts.code_length += 1
 
 
 @inline
-def _put(search: Search, code: np.ndarray, value: int) -> None:
-    code[search.counts[CODE_LENGTH]] = value
-    search.counts[CODE_LENGTH] += 1
+def _add_move(search: Search, code: np.ndarray, header: Any, operand: int, event: int, anchor: int) -> None:
+    counts = search.counts[0]
+    move = move_at(code, counts.code_length)
+    move.operand = operand
+    move.child = child_of(search, header.state, event, anchor)
+    counts.code_length += MOVE_WORDS
+    header.moves += 1
 
 
 @inline
-def _add_move(search: Search, code: np.ndarray, record: int, operand: int, event: int, anchor: int) -> None:
-    child = child_of(search, code[record + STATE], event, anchor)
-    code[record + MOVES] += 1
-    _put(search, code, operand)
-    _put(search, code, child)
-
-
-@inline
-def _open_record(search: Search, code: np.ndarray, operation: int, state: int, weight_row: int, divisor: int) -> int:
-    record = search.counts[CODE_LENGTH]
-    for field in range(HEADER):
-        code[record + field] = 0
-    code[record + OPERATION], code[record + STATE] = operation, state
-    code[record + WEIGHT_ROW], code[record + DIVISOR] = weight_row, divisor
-    search.counts[CODE_LENGTH] += HEADER
-    return record
-
-
-@inline
-def record_length(code: np.ndarray, record: int) -> int:
-    return HEADER + code[record + BULKS] + code[record + SINGLES] + code[record + OLD_ROWS] + 2 * code[record + MOVES]
-
-
-@inline
-def terminal_offset(graph: GapGraph) -> int:
-    """From a lost block's or part's node to its row."""
-    return graph.singles + graph.bulks * (graph.invasions + 2) - graph.invasions
-
-
-@inline
-def move_at(graph: GapGraph, code: np.ndarray, record: int, move: int) -> tuple[int, int]:
-    """The event (or NOTHING) and the child of one of a record's moves."""
-    at = record + record_length(code, record) - 2 * (code[record + MOVES] - move)
-    event = whole(code[at])
-    if code[record + OPERATION] == SELECT:
-        event = whole(code[record + HEADER + code[record + BULKS] + event])
-    elif code[record + OPERATION] == RELEASE and event != NOTHING:
-        event -= terminal_offset(graph)
-    return event, whole(code[at + 1])
+def _open_record(counts: Any, code: np.ndarray, operation: int, state: int, weight_row: int, divisor: int) -> Any:
+    header = header_at(code, counts.code_length)
+    for _ in range(HEADER_WORDS):
+        _put(counts, code, 0)
+    header.operation = operation
+    header.state = state
+    header.weight_row = weight_row
+    header.divisor = divisor
+    return header
 
 
 @routine
-def _survey(graph: GapGraph, search: Search, code: np.ndarray, record: int, done: np.ndarray, root: int) -> int:
+def _survey(graph: GapGraph, search: Search, code: np.ndarray, header: Any, done: np.ndarray, root: int) -> int:
     """Write the frontier of the cluster that holds `root`, and list its nodes in `members`. Returns their count."""
-    members, bits, visit = search.members, search.cell_bits, search.counts[VISIT]
-    members[0], search.node_visits[root], count, head = root, visit, 1, 0
+    counts = search.counts[0]
+    members = search.members
+    members[0] = root
+    search.nodes[root].visit = counts.visit
+    count = 1
+    head = 0
     while head < count:
-        node = members[head]
+        node = members[unsigned(head)]
         head += 1
-        for link in range(graph.link_starts[node], graph.link_starts[node + 1]):
-            other = graph.links[link]
-            if search.node_visits[other] != visit and holds_gas(graph, done, other):
-                members[count], search.node_visits[other] = other, visit
+        for link in range(graph.link_starts[unsigned(node)], graph.link_starts[unsigned(node + 1)]):
+            other = graph.links[unsigned(link)]
+            if search.nodes[unsigned(other)].visit != counts.visit and holds_gas(graph, done, other):
+                search.nodes[unsigned(other)].visit = counts.visit
+                members[unsigned(count)] = other
                 count += 1
-        for link in range(graph.cell_starts[node], graph.cell_starts[node + 1]):
-            cell = graph.cells[link]
+        for link in range(graph.cell_starts[unsigned(node)], graph.cell_starts[unsigned(node + 1)]):
+            cell = graph.cells[unsigned(link)]
             if cell >= graph.singles:
-                _put(search, code, graph.singles + (cell - graph.singles) * (graph.invasions + 2))
-                code[record + BULKS] += 1
+                _put(counts, code, bulk_row(graph, cell - graph.singles))
+                header.bulks += 1
             else:
-                bits[search.cell_ranks[cell] >> 6] |= 1 << (search.cell_ranks[cell] & 63)
+                add(search.frontier, whole(search.cell_ranks[unsigned(cell)]))
     for head in range(count):
         if members[head] < graph.invasions:  # no longer water
-            bits[search.cell_ranks[members[head]] >> 6] &= ~(1 << (search.cell_ranks[members[head]] & 63))
-    start = at = search.counts[CODE_LENGTH]
-    for index in range(graph.singles // 64 + 1):
-        word, bits[index] = bits[index], 0
+            discard(search.frontier, whole(search.cell_ranks[members[head]]))
+    end = counts.code_length
+    for index in range(len(search.frontier)):
+        word = search.frontier[index]
+        search.frontier[index] = 0
         while word:
-            code[at] = search.ranked_cells[64 * index + trailing_zeros(word)]
-            at += 1
-            word &= word - 1
-    code[record + SINGLES], search.counts[CODE_LENGTH] = at - start, at
+            rank, word = pop(word, index)
+            code[unsigned(end)] = search.ranked_cells[unsigned(rank)]
+            end += 1
+    header.singles = end - counts.code_length
+    counts.code_length = end
     return count
 
 
 @routine
-def list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
-    source, first_record = len(done), search.counts[CODE_LENGTH]
-    source_open, mobile_clusters = False, graph.idle_clusters
+def _list_invasions(graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray) -> None:
+    counts = search.counts[0]
+    source = len(done)
+    first_record = counts.code_length
+    source_open = False
+    mobile_clusters = graph.idle_clusters
     for turn in range(len(graph.old_counts) + 1 if graph.mobility else 1):
         root = turn - 1 if turn else source
-        if search.node_visits[root] == search.counts[VISIT] or not holds_gas(graph, done, root):
+        if search.nodes[root].visit == counts.visit or not holds_gas(graph, done, root):
             continue
-        record = _open_record(search, code, SELECT, state, MOBILE if turn else SOURCE, 1)
-        _survey(graph, search, code, record, done, root)
-        if code[record + BULKS] + code[record + SINGLES]:
+        record = counts.code_length
+        header = _open_record(counts, code, SELECT, state, MOBILE if turn else SOURCE, 1)
+        _survey(graph, search, code, header, done, root)
+        if header.bulks + header.singles:
             source_open |= turn == 0
             mobile_clusters += turn > 0
-        for position in range(code[record + SINGLES]):
-            cell = code[record + HEADER + code[record + BULKS] + position]
+        singles = record + HEADER_WORDS + header.bulks
+        for position in range(header.singles):
+            cell = code[unsigned(singles + position)]
             if cell < graph.invasions:
                 anchor = (cell if turn else source) if graph.reinvasion else NOTHING
-                _add_move(search, code, record, position, cell, anchor)
-        if code[record + MOVES] == 0:
-            search.counts[CODE_LENGTH] = record
+                _add_move(search, code, header, position, cell, anchor)
+        if header.moves == 0:
+            counts.code_length = record
     if graph.strays:
-        record = _open_record(search, code, FLAT, state, STRAY, graph.water)
+        header = _open_record(counts, code, FLAT, state, STRAY, graph.water)
         for event in range(graph.invasions):
             if done[event]:
-                code[record + DIVISOR] -= 1
+                header.divisor -= 1
             else:
-                _add_move(search, code, record, event, event, NOTHING)
+                _add_move(search, code, header, event, event, NOTHING)
     record = first_record
-    while record < search.counts[CODE_LENGTH]:  # weights are rescaled over the kinds of step that are possible
-        if code[record + WEIGHT_ROW] == MOBILE:
-            code[record + DIVISOR] = mobile_clusters
-        code[record + WEIGHT_ROW] += KIND_WEIGHTS + 3 * (source_open + 2 * (mobile_clusters > 0))
-        record += record_length(code, record)
+    while record < counts.code_length:  # weights are rescaled over the kinds of step that are possible
+        header = header_at(code, record)
+        if header.weight_row == MOBILE:
+            header.divisor = mobile_clusters
+        header.weight_row += KIND_WEIGHTS + 3 * (source_open + 2 * (mobile_clusters > 0))
+        record += record_length(header)
 
 
 @inline
@@ -166,42 +154,46 @@ def losses_left(graph: GapGraph, done: np.ndarray) -> int:
 
 
 @routine
-def list_losses(
+def _list_losses(
     graph: GapGraph, search: Search, code: np.ndarray, state: int, done: np.ndarray, later_steps: int
 ) -> None:
-    if search.anchors[state] == NOTHING:
-        _add_move(search, code, _open_record(search, code, FLAT, state, CERTAIN, 1), NOTHING, NOTHING, NOTHING)
+    counts = search.counts[0]
+    anchor = whole(search.states[state].anchor)
+    if anchor == NOTHING:
+        header = _open_record(counts, code, FLAT, state, CERTAIN, 1)
+        _add_move(search, code, header, NOTHING, NOTHING, NOTHING)
         return
-    record = _open_record(search, code, RELEASE, state, 0, 0)
-    count = _survey(graph, search, code, record, done, search.anchors[state])
-    code[record + ATTACHED] = search.node_visits[len(done)] == search.counts[VISIT]
+    header = _open_record(counts, code, RELEASE, state, 0, 0)
+    count = _survey(graph, search, code, header, done, anchor)
+    header.attached = search.nodes[len(done)].visit == counts.visit
     offset = terminal_offset(graph)
-    rows = search.counts[CODE_LENGTH]
-    for i in range(count):
-        node = search.members[i]
+    old_rows = counts.code_length
+    for index in range(count):
+        node = search.members[index]
         if graph.old_counts[node]:
-            _put(search, code, offset + node)
-            search.can_go[node] = node < len(done)
-            code[record + OLD_ROWS] += 1
-            code[record + DIVISOR] += graph.old_counts[node]
+            _put(counts, code, offset + node)
+            search.nodes[node].can_go = node < len(done)
+            header.old_rows += 1
+            header.divisor += graph.old_counts[node]
     left = losses_left(graph, done)
-    code[record + LOSSES_LEFT] = max(left, 1) if graph.strays else 1
-    code[record + OLD_LEFT] = graph.old - graph.losses + left if graph.strays else 1
-    may_keep_all = graph.strays or left == 0 or bar_dead_ends(graph, search, done, search.anchors[state])
+    header.losses_left = max(left, 1) if graph.strays else 1
+    header.old_left = graph.old - graph.losses + left if graph.strays else 1
+    may_keep_all = graph.strays or left == 0 or bar_dead_ends(graph, search, done, anchor)
     most_left = graph.losses if graph.strays else later_steps
-    for at in range(rows, rows + code[record + OLD_ROWS]):
-        if search.can_go[code[at] - offset] and left - 1 <= most_left:
-            _add_move(search, code, record, code[at], code[at] - offset, NOTHING)
+    for at in range(old_rows, old_rows + header.old_rows):
+        node = code[at] - offset
+        if search.nodes[node].can_go and left - 1 <= most_left:
+            _add_move(search, code, header, code[at], node, NOTHING)
     if may_keep_all and left <= most_left:
-        _add_move(search, code, record, NOTHING, NOTHING, NOTHING)
+        _add_move(search, code, header, NOTHING, NOTHING, NOTHING)
 
 
 @routine
 def list_moves(graph: GapGraph, search: Search, code: np.ndarray, layer: int, state: int) -> None:
     """Append the state's records to `code`, and its children to the search. Plain dead ends are left out."""
     done = search.done[layer & 1, state]
-    search.counts[VISIT] += 1
+    search.counts[0].visit += 1
     if graph.reinvasion and layer & 1:
-        list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
+        _list_losses(graph, search, code, state, done, graph.invasions - 1 - layer // 2)
     else:
-        list_invasions(graph, search, code, state, done)
+        _list_invasions(graph, search, code, state, done)

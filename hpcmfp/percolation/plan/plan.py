@@ -7,20 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcmfp.percolation import tuning
 from hpcmfp.percolation.lattice import GAS, WATER, Lattice
 from hpcmfp.percolation.likelihood.exact import GapCode, Program, list_states
 from hpcmfp.percolation.likelihood.sampled import SampledGap
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.movie import Movie
-from hpcmfp.percolation.plan.gap_graph import UNSEEN, GapGraph, contract
+from hpcmfp.percolation.plan.contraction import Grid, Groups, contract
+from hpcmfp.percolation.plan.gap_graph import GapGraph
 from hpcmfp.percolation.plan.problems import ImpossibleMovie, Problem, no_ordering, problems_of
 from hpcmfp.percolation.plan.spans import SpanBuilder, Spans
 from hpcmfp.percolation.replicates import Replicates
 
 STATE_BUDGET = 4096
-
-# The exact gaps of one plan may take this many bytes for each state of the budget: 64 MiB by default.
-_BYTES_PER_STATE = 16_384
 
 
 class Rows(NamedTuple):
@@ -76,30 +75,47 @@ class Contracted(NamedTuple):
     invaded: np.ndarray
     lost: np.ndarray
     singles: np.ndarray
-    frontiers: tuple[np.ndarray, np.ndarray]
-    parts: tuple[np.ndarray, np.ndarray]
+    frontiers: Groups
+    parts: Groups
 
 
 def contracted_gaps(movie: Movie, lattice: Lattice, rules: Rules) -> Iterator[Contracted]:
     """The graph of each gap in which something happens. `movie` must be `on` the lattice."""
-    phases, offsets = lattice.phases(movie.initial), lattice.offsets(rules.neighbours)
-    sources, sites = lattice.sites(lattice.sources), lattice.sites(movie.blocks)
-    node_at, seen = np.full(len(phases), UNSEEN, np.int32), np.empty(len(phases), np.int32)
-    water, old = int((phases == WATER).sum()), len(movie.initial) - len(sources)
+    grid = Grid.of(lattice.phases(movie.initial), lattice.offsets(rules.neighbours))
+    sources = lattice.sites(lattice.sources)
+    sites = lattice.sites(movie.blocks)
+    water = int((grid.phases == WATER).sum())
+    old = len(movie.initial) - len(sources)
     for number, (start, stop) in enumerate(pairwise(movie.starts.tolist())):
         if start == stop:
             continue
-        changed, invades = sites[start:stop], movie.invades[start:stop]
-        invaded, lost = changed[invades], changed[~invades]
+        invades = movie.invades[start:stop]
+        invaded = sites[start:stop][invades]
+        lost = sites[start:stop][~invades]
         events = np.concatenate([invaded, lost]) if rules.reinvasion else invaded
-        arrays, idle, singles, frontiers, parts = contract(
-            phases, offsets, sources, events, len(invaded), rules.mobility, node_at, seen
+        found = contract(grid, sources, events, len(invaded), rules.mobility)
+        graph = GapGraph(
+            invasions=len(invaded),
+            losses=len(events) - len(invaded),
+            singles=len(found.singles),
+            bulks=len(found.bulks.starts) - 1,
+            link_starts=found.links.starts,
+            links=found.links.values,
+            cell_starts=found.cells.starts,
+            cells=found.cells.values,
+            old_counts=found.old_counts,
+            water=water,
+            old=old,
+            idle_clusters=found.idle_clusters,
+            reinvasion=rules.reinvasion,
+            strays=rules.strays,
+            mobility=rules.mobility,
         )
-        counts = len(invaded), len(events) - len(invaded), len(singles), len(frontiers[0]) - 1
-        graph = GapGraph._make((*counts, *arrays, water, old, idle, *rules[1:]))
-        yield Contracted(number, graph, invaded, lost, singles, frontiers, parts)
-        phases[invaded], phases[lost] = GAS, WATER
-        water, old = water - len(invaded) + len(lost), old + len(invaded) - len(lost)
+        yield Contracted(number, graph, invaded, lost, found.singles, found.bulks, found.parts)
+        grid.phases[invaded] = GAS
+        grid.phases[lost] = WATER
+        water -= len(invaded) - len(lost)
+        old += len(invaded) - len(lost)
 
 
 def checked_gaps(
@@ -131,8 +147,8 @@ def _joined_gaps(
                     invaded=gap.invaded + first_site,
                     lost=gap.lost + first_site,
                     singles=gap.singles + first_site,
-                    frontiers=(gap.frontiers[0], gap.frontiers[1] + first_site),
-                    parts=(gap.parts[0], gap.parts[1] + first_site),
+                    frontiers=Groups(gap.frontiers.starts, gap.frontiers.values + first_site),
+                    parts=Groups(gap.parts.starts, gap.parts.values + first_site),
                 )
             yield gap, listed, problems
 
@@ -148,23 +164,25 @@ def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_B
     parts = SpanBuilder(replicates.site_count)
     gaps: list[_Gap] = []
     problems: list[Problem] = []
-    room, longest = _BYTES_PER_STATE * max(state_budget, STATE_BUDGET), np.inf
+    room = tuning.BYTES_PER_STATE * max(state_budget, STATE_BUDGET)
+    longest = np.inf
     for gap, listed, found in _joined_gaps(replicates, rules, state_budget):
         problems += found
         if problems or not gap.graph.invasions:
             continue
-        part_numbers = parts.add(*gap.parts) if rules.reinvasion else slice(0)
+        part_numbers = parts.add(gap.parts) if rules.reinvasion else slice(0)
         losses = gap.lost[: gap.graph.losses]
         listed = listed if listed and listed.code.nbytes <= longest else None
         gaps.append(
-            _Gap(gap.number, gap.graph, gap.singles, losses, frontiers.add(*gap.frontiers), part_numbers, listed)
+            _Gap(gap.number, gap.graph, gap.singles, losses, frontiers.add(gap.frontiers), part_numbers, listed)
         )
         room -= listed.code.nbytes if listed else 0
         while room < 0:  # sample the largest gaps instead
             longest = max(other.listed.code.nbytes for other in gaps if other.listed) * 3 // 4
             for other in gaps:
                 if other.listed and other.listed.code.nbytes > longest:
-                    room, other.listed = room + other.listed.code.nbytes, None
+                    room += other.listed.code.nbytes
+                    other.listed = None
     if problems:
         raise ImpossibleMovie(problems)
     return _link(replicates, rules, gaps, frontiers, parts)
@@ -172,28 +190,29 @@ def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_B
 
 def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder) -> Plan:
     """Lay out the table, and tell each gap where its inputs are."""
-    (frontier_spans, bulk_positions), (part_spans, part_positions) = frontiers.finish(), parts.finish()
-    sites = np.unique(
-        np.concatenate(
-            [frontier_spans.sites, part_spans.sites, *(s for gap in gaps for s in (gap.singles, gap.losses))]
-        )
-    )
+    frontier_spans, bulk_positions = frontiers.finish()
+    part_spans, part_positions = parts.finish()
+    lone_sites = [sites for gap in gaps for sites in (gap.singles, gap.losses)]
+    sites = np.unique(np.concatenate([frontier_spans.sites, part_spans.sites, *lone_sites]))
     query_starts = np.zeros(len(bulk_positions) + 1, np.int64)
     for gap in gaps:
         query_starts[bulk_positions[gap.bulks] + 1] = gap.graph.invasions
     query_starts = np.cumsum(query_starts)
-    bulks, extra = len(bulk_positions), int(rules.reinvasion)
+    bulks = len(bulk_positions)
+    extra = int(rules.reinvasion)
     sizes = len(sites), extra * len(sites), bulks, extra * bulks, query_starts[-1], len(part_positions)
     rows = Rows(*np.cumsum(sizes).tolist())
 
     queries = np.empty(query_starts[-1], np.int64)
-    linked, exact, sampled = [], [], []
+    linked = []
+    exact = []
+    sampled = []
     for gap in gaps:
-        singles, invasions = sites.searchsorted(gap.singles), gap.graph.invasions
+        singles = sites.searchsorted(gap.singles)
         pieces = [singles]
         for position in bulk_positions[gap.bulks].tolist():
             own = np.arange(query_starts[position], query_starts[position + 1])
-            queries[own] = singles[:invasions]
+            queries[own] = singles[: gap.graph.invasions]
             pieces += [np.array([rows.total + position, (rows.lowest if extra else rows.total) + position])]
             pieces += [rows.below + own]
         if rules.reinvasion:
@@ -208,19 +227,19 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
     blocks = replicates.blocks(sites)
     counted = not (sampled or rules.strays or rules.mobility)
     return Plan(
-        replicates,
-        rules,
-        blocks,
-        replicates.depth_m(blocks),
-        rows,
-        frontier_spans._replace(sites=frontier_rows),
-        Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
-        queries,
-        part_spans._replace(sites=rows.terminal + sites.searchsorted(part_spans.sites)),
-        linked,
-        Program.join(exact),
-        sampled,
-        replicates.counts(False),
-        replicates.old_counts(),
-        sum(listed.log_orderings for _, _, listed in exact) if counted else None,
+        replicates=replicates,
+        rules=rules,
+        blocks=blocks,
+        depth_m=replicates.depth_m(blocks),
+        rows=rows,
+        frontiers=frontier_spans._replace(sites=frontier_rows),
+        frontier_queries=Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
+        queries=queries,
+        parts=part_spans._replace(sites=rows.terminal + sites.searchsorted(part_spans.sites)),
+        gaps=linked,
+        exact=Program.join(exact),
+        sampled=sampled,
+        lost=replicates.counts(False),
+        old=replicates.old_counts(),
+        log_orderings=sum(listed.log_orderings for _, _, listed in exact) if counted else None,
     )

@@ -47,8 +47,10 @@ def _problem(frame: int, sites: np.ndarray, cause: Cause, lattice: Lattice) -> P
 
 def _reached(graph: GapGraph, roots: range) -> np.ndarray:
     """The nodes that gas could join to the roots, were nothing lost."""
-    starts, links = graph.link_starts.tolist(), graph.links.tolist()
-    found, pending = set(roots), list(roots)
+    starts = graph.link_starts.tolist()
+    links = graph.links.tolist()
+    found = set(roots)
+    pending = list(roots)
     while pending:
         node = pending.pop()
         fresh = set(links[starts[node] : starts[node + 1]]) - found
@@ -61,7 +63,8 @@ def _reached(graph: GapGraph, roots: range) -> np.ndarray:
 
 def problems_of(graph: GapGraph, frame: int, invaded: np.ndarray, lost: np.ndarray, lattice: Lattice) -> list[Problem]:
     """What only strays can explain in this gap, whatever its ordering."""
-    invasions, source = graph.invasions, graph.invasions + graph.losses
+    invasions = graph.invasions
+    source = graph.invasions + graph.losses
     if graph.mobility:
         fed = _reached(graph, range(invasions, len(graph.old_counts)))[:invasions]
         draining = _reached(graph, range(invasions))[invasions:source]

@@ -1,17 +1,21 @@
 """Store a long series of similar sets of sites in space that follows the changes between them.
 
-Similar sets are chained into *tracks* and given consecutive positions, so that a site's
-stay in a track is one *span* of positions.
+Similar sets are chained into *tracks* and given consecutive positions, so that a site's stay in a track is one
+*span* of positions.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.jit import kernel
+from hpcmfp.numerics.jit import inline, kernel
+from hpcmfp.numerics.records import record_type
+from hpcmfp.percolation.plan.contraction import Groups
 
-_SITE, _TRACK, _START, _STOP = range(4)
-_VISITS, _SIZE = range(2)
+_SPAN = record_type(site=np.int32, track=np.int32, start=np.int32, stop=np.int32)  # positions within the track
+_TRACK = record_type(length=np.int32, last_size=np.int32)  # its count of sets, and the size of the latest
+_SET = record_type(track=np.int32, position=np.int32)
+_COUNTS = record_type(spans=np.int64, tracks=np.int64, sets=np.int64)
 
 
 class Spans(NamedTuple):
@@ -22,68 +26,81 @@ class Spans(NamedTuple):
     stops: np.ndarray
 
 
+@inline
+def _track_to_continue(members: np.ndarray, span_at: np.ndarray, spans: np.ndarray, tracks: np.ndarray) -> int:
+    """The track that most of the sites were last in, if they are most of its latest set; or else 0."""
+    track = lead = 0
+    for site in members:  # Boyer and Moore's majority vote
+        if lead == 0:
+            track = spans[span_at[site]].track
+        lead += 1 if spans[span_at[site]].track == track else -1
+    staying = 0
+    for site in members:
+        span = spans[span_at[site]]
+        staying += span.track == track and span.stop == tracks[track].length
+    return track if 2 * staying > tracks[track].last_size else 0
+
+
 @kernel
 def _follow(
-    starts: np.ndarray,
-    sites: np.ndarray,
-    span_at: np.ndarray,
-    spans: np.ndarray,
-    tracks: np.ndarray,
-    sets: np.ndarray,
-    counts: np.ndarray,
+    added: Groups, span_at: np.ndarray, spans: np.ndarray, tracks: np.ndarray, sets: np.ndarray, all_counts: np.ndarray
 ) -> None:
-    for group in range(len(starts) - 1):
-        members = sites[starts[group] : starts[group + 1]]
-        track, lead = 0, 0
-        for site in members:  # a majority vote on the track to continue
-            if lead == 0:
-                track = spans[span_at[site], _TRACK]
-            lead += 1 if spans[span_at[site], _TRACK] == track else -1
-        staying = 0
+    counts = all_counts[0]
+    for group in range(len(added.starts) - 1):
+        members = added.values[added.starts[group] : added.starts[group + 1]]
+        track = _track_to_continue(members, span_at, spans, tracks)
+        if track == 0:
+            track = counts.tracks
+            counts.tracks += 1
+        position = tracks[track].length
         for site in members:
-            staying += spans[span_at[site], _TRACK] == track and spans[span_at[site], _STOP] == tracks[track, _VISITS]
-        if track == 0 or 2 * staying <= tracks[track, _SIZE]:
-            track = counts[1]
-            counts[1] += 1
-        visit = tracks[track, _VISITS]
-        for site in members:
-            span = span_at[site]
-            if spans[span, _TRACK] != track or spans[span, _STOP] != visit:
-                span = span_at[site] = counts[0]
-                counts[0] += 1
-                spans[span, _SITE], spans[span, _TRACK], spans[span, _START] = site, track, visit
-            spans[span, _STOP] = visit + 1
-        tracks[track, _VISITS], tracks[track, _SIZE] = visit + 1, len(members)
-        sets[counts[2], 0], sets[counts[2], 1] = track, visit
-        counts[2] += 1
+            span = spans[span_at[site]]
+            if span.track != track or span.stop != position:
+                span_at[site] = counts.spans
+                span = spans[counts.spans]
+                counts.spans += 1
+                span.site = site
+                span.track = track
+                span.start = position
+            span.stop = position + 1
+        tracks[track].length += 1
+        tracks[track].last_size = len(members)
+        sets[counts.sets].track = track
+        sets[counts.sets].position = position
+        counts.sets += 1
 
 
 def _with_room(table: np.ndarray, rows: int) -> np.ndarray:
-    return table if rows <= len(table) else np.pad(table, ((0, rows), (0, 0)))
+    return table if rows <= len(table) else np.concatenate([table, np.zeros(rows, table.dtype)])
 
 
 class SpanBuilder:
     def __init__(self, site_count: int) -> None:
         self._span_at = np.zeros(site_count, np.int32)  # span 0 and track 0 stand for none
-        self._spans, self._tracks, self._sets = (np.zeros((1, width), np.int32) for width in (4, 2, 2))
-        self._counts = np.array([1, 1, 0])
+        self._spans = np.zeros(1, _SPAN)
+        self._tracks = np.zeros(1, _TRACK)
+        self._sets = np.zeros(1, _SET)
+        self._counts = np.zeros(1, _COUNTS)
+        self._counts["spans"] = self._counts["tracks"] = 1
 
-    def add(self, starts: np.ndarray, sites: np.ndarray) -> slice:
-        """Add the disjoint sets `sites[starts[i]:starts[i + 1]]`. Returns their numbers."""
-        spans, tracks, sets = self._counts.tolist()
-        added = len(starts) - 1
-        self._spans = _with_room(self._spans, spans + int(starts[-1]))
-        self._tracks = _with_room(self._tracks, tracks + added)
-        self._sets = _with_room(self._sets, sets + added)
-        _follow(starts, sites, self._span_at, self._spans, self._tracks, self._sets, self._counts)
-        return slice(sets, sets + added)
+    def add(self, added: Groups) -> slice:
+        """Add disjoint sets of sites. Returns their numbers."""
+        spans, tracks, sets = self._counts.item()
+        count = len(added.starts) - 1
+        self._spans = _with_room(self._spans, spans + int(added.starts[-1]))
+        self._tracks = _with_room(self._tracks, tracks + count)
+        self._sets = _with_room(self._sets, sets + count)
+        _follow(added, self._span_at, self._spans, self._tracks, self._sets, self._counts)
+        return slice(sets, sets + count)
 
     def finish(self) -> tuple[Spans, np.ndarray]:
         """The spans, and the position of each set."""
-        visits = self._tracks[:, _VISITS].astype(np.int64)
-        track_start = np.cumsum(visits) - visits
-        sites, tracks, starts, stops = self._spans[1 : self._counts[0]].T
-        starts, stops = starts + track_start[tracks], stops + track_start[tracks]
+        spans = self._spans[1 : self._counts[0]["spans"]]
+        sets = self._sets[: self._counts[0]["sets"]]
+        lengths = self._tracks["length"].astype(np.int64)
+        track_starts = np.cumsum(lengths) - lengths
+        starts = spans["start"] + track_starts[spans["track"]]
+        stops = spans["stop"] + track_starts[spans["track"]]
         order = np.argsort(starts, kind="stable")
-        set_tracks, set_visits = self._sets[: self._counts[2]].T
-        return Spans(sites[order].astype(np.int64), starts[order], stops[order]), track_start[set_tracks] + set_visits
+        ordered = Spans(spans["site"][order].astype(np.int64), starts[order], stops[order])
+        return ordered, track_starts[sets["track"]] + sets["position"]

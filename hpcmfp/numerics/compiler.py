@@ -136,6 +136,10 @@ def _plain(numba_type: Any) -> Any:
 class Routine(CPUDispatcher):
     """Takes every signed integer as an int64. numba compiles a function again for each constant or width."""
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """From Python, it runs as Python."""
+        return self.py_func(*arguments, **keywords)
+
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         plain_keywords = {name: _plain(value) for name, value in keywords.items()}
         return super().get_call_template(tuple(map(_plain, arguments)), plain_keywords)

@@ -1,112 +1,129 @@
-"""Ensembles of entry-pressure fields, and the thresholds that follow from them (Eq. 10 to 17)."""
+"""Ensembles of entry-pressure fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key, uniform
-from hpcmfp.numerics.jit import inline, kernel
-from hpcmfp.numerics.lanes import LANES, Lanes, load, sqrt, store
-from hpcmfp.numerics.vector_math import cos_pi, exp, ln
+from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
+from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation.lattice import Lattice
-from hpcmfp.percolation.model import Medium
+from hpcmfp.percolation.model import LEAST_PORE_SIZE_INDEX, Medium
+from hpcmfp.percolation.priors import BrooksCorey, Lognormal, Prior, draw_member, draw_members
+
+_BLOCKS_AT_ONCE = 2**18  # bounds the memory that drawing a whole field takes
+_PRESSURE = 1e-30, 1e30, "a positive value in cm of water, or inf for a solid block"
+_LIMITS = {
+    "entry_pressure": _PRESSURE,
+    "displacement_pressure": _PRESSURE,
+    "pore_size_index": (LEAST_PORE_SIZE_INDEX, 1e30, f"a finite value of at least {LEAST_PORE_SIZE_INDEX}"),
+}
 
 
-@inline
-def deviate_of(uniform: Lanes, angle: Lanes, normal: bool) -> Lanes:
-    """From two uniform numbers: an exponential one, which makes Eq. 13, or a normal one (Box and Muller)."""
-    exponential = 0.0 - ln(uniform)
-    return sqrt(2.0 * exponential) * cos_pi(angle) if normal else exponential
+class Layers(NamedTuple):
+    """Sand whose Brooks-Corey parameters differ from place to place. Each is an array of the lattice's shape.
 
+    With a map of `labels` that count from 0, write `Layers(np.take([3, 15], labels), np.take([5.6, 2], labels))`.
 
-@kernel
-def _draw(keys: np.ndarray, blocks: np.ndarray, scale: np.ndarray, spread: float, noisy: bool) -> np.ndarray:
-    drawn = np.empty((len(keys) // LANES, len(blocks), LANES))
-    angles = np.empty((len(blocks) if noisy else 0, LANES))
-    for batch in range(len(drawn)):
-        rows = drawn[batch]
-        for lane in range(LANES):
-            key = keys[batch * LANES + lane]
-            for i in range(len(blocks)):
-                rows[i, lane] = uniform(key, 2 * blocks[i])
-            for i in range(len(angles)):
-                angles[i, lane] = uniform(key, 2 * blocks[i] + 1)
-        for i in range(len(blocks)):
-            deviate = deviate_of(load(rows, i), load(angles if noisy else rows, i), noisy)
-            store(rows, i, scale[i] * exp(spread * deviate))
-    return drawn
+    Args:
+        displacement_pressure: Each block's P_d, in cm of water.
+        pore_size_index: Each block's λ.
+    """
 
-
-def _break_ties(values: np.ndarray, descending: bool) -> np.ndarray:
-    """Part equal positive values by their last bits, so that the lower index comes first in that order."""
-    sign = -1 if descending else 1
-    bits = sign * values.view(np.int64)
-    order, steps = np.argsort(bits, kind="stable"), np.arange(len(values))
-    bits[order] = np.maximum.accumulate(bits[order] - steps) + steps
-    return (sign * bits).view(np.float64)
+    displacement_pressure: np.ndarray
+    pore_size_index: np.ndarray
 
 
 @dataclass(frozen=True)
 class Fields:
-    """The Brooks-Corey prior if `entry_pressure` is None; else that field, times lognormal noise if `noise` > 0.
+    """A distribution of entry-pressure fields, whose draws are numbered from 0.
 
-    `entry_pressure` is in cm of water. `noise` is the sd of its logarithm.
+    Args:
+        entry_pressure: A known field, in cm of water. Without one, fields are drawn from the Brooks-Corey prior.
+        noise: The sd of the logarithm of the noise that multiplies a known field. With 0, the field is fixed.
+        seed: With a draw's number, it fixes that draw.
+        stream: Keeps the draws for different purposes independent under one seed.
+        layers: Brooks-Corey parameters for each block, which take the place of the model's.
     """
 
     entry_pressure: np.ndarray | None = None
     noise: float = 0.0
     seed: int = 0
     stream: Stream = Stream.FIELDS
+    layers: Layers | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.entry_pressure is not None and self.layers is not None:
+            raise InputError("Give either a known entry_pressure or layers, but not both.")
 
     @property
     def fixed(self) -> bool:
         return self.entry_pressure is not None and self.noise == 0
 
-    def check(self, lattice: Lattice) -> None:
-        if self.entry_pressure is None:
-            return
-        if self.entry_pressure.shape != lattice.shape:
-            raise InputError(f"The field has the shape {self.entry_pressure.shape}, but a frame has {lattice.shape}.")
-        usable = (self.entry_pressure >= 1e-30) & (self.entry_pressure <= 1e30)
-        for block in np.flatnonzero(~usable & ~lattice.solid)[:1]:
-            raise InputError(
-                f"The entry pressure of block {lattice.position(block)} is {self.entry_pressure.flat[block]}. "
-                "Give a positive value in cm of water, or inf for a solid block."
-            )
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those that were given, by name. If there are any, the model's Brooks-Corey parameters have no effect."""
+        if self.entry_pressure is not None:
+            return {"entry_pressure": self.entry_pressure}
+        return {name: np.asarray(values) for name, values in self.layers._asdict().items()} if self.layers else {}
 
-    def shape_at(self, medium: Medium, blocks: np.ndarray) -> tuple[np.ndarray, float]:
-        """The scale of each block and the spread, in P_e = scale exp(spread deviate)."""
-        if self.entry_pressure is None:
-            return np.full(len(blocks), medium.displacement_pressure), 1 / medium.pore_size_index
-        # Replicates number their blocks through copies of the given field.
-        return self.entry_pressure.take(blocks, mode="wrap").astype(float), float(self.noise)
+    @property
+    def solid(self) -> np.ndarray | None:
+        """Where a given pressure is inf. It is None if no array was given."""
+        return next(map(np.isposinf, self.arrays.values()), None)
+
+    def check(self, lattice: Lattice) -> None:
+        for name, values in self.arrays.items():
+            if values.shape != lattice.shape:
+                given = "map of layers" if self.layers else "field"
+                raise InputError(
+                    f"The {given} has the shape {values.shape}, but a frame has {lattice.shape}. "
+                    "Give one value for each block, as the frames are after any cropping and coarsening."
+                )
+            least, most, advice = _LIMITS[name]
+            for block in np.flatnonzero(~((values >= least) & (values <= most) | lattice.solid))[:1]:
+                raise InputError(
+                    f"The {name.replace('_', ' ')} of block {lattice.position(block)} is {values.flat[block]}. "
+                    f"Give {advice}."
+                )
+
+    def prior(self, medium: Medium, blocks: np.ndarray) -> Prior:
+        """Of these blocks."""
+        if self.entry_pressure is not None:
+            return Lognormal(self.entry_pressure, np.array(self.noise)).at(blocks)
+        sand = self.layers or medium
+        with np.errstate(divide="ignore"):  # a solid block may hold anything
+            return BrooksCorey(np.asarray(sand.displacement_pressure), np.divide(1, sand.pore_size_index)).at(blocks)
+
+    def keys(self, members: np.ndarray) -> np.ndarray:
+        return member_keys(stream_key(self.seed, self.stream), members)
 
     def draw(self, medium: Medium, blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
         """P_e as (batch, block, lane), for a multiple of LANES members."""
-        scale, spread = self.shape_at(medium, blocks)
-        keys = member_keys(stream_key(self.seed, self.stream), members)
-        return _draw(keys, blocks, scale, spread, self.entry_pressure is not None)
+        prior = self.prior(medium, blocks)
+        return draw_members(prior.family, prior.scale, prior.spread, blocks, self.keys(members))
 
     def moments(self, medium: Medium, lattice: Lattice) -> np.ndarray:
         """The mean and the sd of every block's P_e; NaN in solid blocks."""
-        scale, spread = self.shape_at(medium, np.arange(lattice.solid.size))
-        if self.entry_pressure is None:  # Pareto
-            mean, square = (1 / (1 - power * spread) if power * spread < 1 else np.inf for power in (1, 2))
-        else:  # lognormal
-            mean, square = np.exp(spread**2 / 2), np.exp(2 * spread**2)
-        sd = np.sqrt(max(square - mean**2, 0)) if square < np.inf else np.inf
-        return np.multiply.outer([mean, sd], np.where(lattice.solid, np.nan, scale.reshape(lattice.shape)))
+        moments = np.full((2, *lattice.shape), np.nan)
+        moments[:, ~lattice.solid] = self.prior(medium, np.flatnonzero(~lattice.solid)).moments()
+        return moments
 
     def member(self, medium: Medium, lattice: Lattice, member: int) -> np.ndarray:
-        """One whole field of P_e, with inf in solid blocks."""
-        field = np.full(lattice.shape, np.inf)
+        """One whole field of entry pressures in cm of water, with inf in solid blocks.
+
+        Args:
+            medium: A model's `medium`, which holds the Brooks-Corey parameters.
+            lattice: The grid to fill.
+            member: The number of the draw.
+        """
+        self.check(lattice)
+        pressures = np.full(lattice.solid.size, np.inf)
         blocks = np.flatnonzero(~lattice.solid)
-        for piece in np.array_split(blocks, 1 + len(blocks) // 2**16):
-            field.flat[piece] = self.draw(medium, piece, np.full(LANES, member))[0, :, 0]
-        return field
-
-
-def fixed_thresholds(pressure: np.ndarray, water: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-    """T_e and T_t (Eq. 10, 16 and 17) of ascending blocks. A given field may hold ties: the lower index wins."""
-    return _break_ties(pressure + water, False), _break_ties(alpha * pressure + water, True)
+        key = self.keys(np.array([member]))[0]
+        for piece in np.array_split(blocks, 1 + len(blocks) // _BLOCKS_AT_ONCE):
+            padded = np.pad(piece, (0, -len(piece) % LANES), "edge")
+            prior = self.prior(medium, padded)
+            pressures[padded] = draw_member(prior.family, prior.scale, prior.spread, padded, key)
+        return pressures.reshape(lattice.shape)

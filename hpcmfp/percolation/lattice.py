@@ -1,4 +1,8 @@
-"""The blocks of the cell: which are neighbours, solid or a source."""
+"""The blocks of the cell: which are neighbours, solid or a source.
+
+Kernels address *sites*: flat indices into the grid with a solid border around it, so that a neighbour is always
+`site + offset`. Sites and the grid's own flat indices, *blocks*, have the same order.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -25,10 +29,13 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 class Lattice:
-    """A 2D or 3D grid with closed edges. Axis 0 is depth, with row 0 at the top.
+    """A 2D or 3D grid of blocks with closed edges. Axis 0 is depth, with row 0 at the top.
 
-    Kernels address *sites*: flat indices into the grid with a solid border around it, so that a neighbour is
-    always `site + offset`. Sites and the grid's own flat indices, *blocks*, have the same order.
+    Args:
+        shape: The numbers of rows and columns, and in 3D of layers.
+        source: Where gas enters: a block's indices, a list of blocks, or an edge such as `"bottom"`.
+        solid: A mask of that shape, true where no fluid can go.
+        block_mm: The height of a block, which sets the water pressure in each row.
     """
 
     def __init__(

@@ -1,11 +1,15 @@
 """The settings of the stochastic invasion percolation (SIP) model. Defaults are the paper's Table 1."""
 
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 PASCAL_PER_CM = 98.2
+LEAST_PORE_SIZE_INDEX = 0.2
+
+DisplacementPressure = Annotated[float, Field(ge=1e-9, le=1e9)]
+PoreSizeIndex = Annotated[float, Field(ge=LEAST_PORE_SIZE_INDEX)]
 
 
 class Rules(NamedTuple):
@@ -32,6 +36,22 @@ class Medium(NamedTuple):
 
 
 class Model(BaseModel):
+    """One variant of stochastic invasion percolation. The defaults are the paper's Table 1.
+
+    Args:
+        c: The cell selection weighting factor. The larger it is, the more surely the easiest block is invaded.
+        reinvasion: Whether water can take blocks back.
+        rule_probability: The probability that a loss follows the re-invasion rule. 1 is the strict rule.
+        stray_rate: The weight of events that nothing else explains.
+        mobility: The weight of steps in clusters that are detached from the source.
+        neighbours: 4 or 8, or in 3D 6, 18 or 26. By default, blocks are neighbours if they share a face.
+        water_density: In kg/m³.
+        gravity: In m/s². It is 0 for a horizontal cell.
+        alpha: The ratio of a block's terminal pressure to its entry pressure.
+        displacement_pressure: The Brooks-Corey P_d, in cm of water.
+        pore_size_index: The Brooks-Corey λ.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # Below 0.05, a single step's probability can be smaller than any float.
@@ -41,11 +61,11 @@ class Model(BaseModel):
     stray_rate: float = Field(default=0.0, ge=0, lt=1)
     mobility: float = Field(default=0.0, ge=0, lt=1)
     neighbours: int | None = None
-    water_density: float = Field(default=1000.0, gt=0, le=1e6)  # kg/m3
-    gravity: float = Field(default=9.82, ge=0, le=1e6)  # m/s2
-    alpha: float = Field(default=0.6, gt=0, le=1)  # P_t / P_e
-    displacement_pressure: float = Field(default=8.66, ge=1e-9, le=1e9)  # P_d, cm of water
-    pore_size_index: float = Field(default=5.57, ge=0.2)  # lambda
+    water_density: float = Field(default=1000.0, gt=0, le=1e6)
+    gravity: float = Field(default=9.82, ge=0, le=1e6)
+    alpha: float = Field(default=0.6, gt=0, le=1)
+    displacement_pressure: DisplacementPressure = 8.66
+    pore_size_index: PoreSizeIndex = 5.57
 
     @field_validator("*", mode="before")
     @classmethod
@@ -64,6 +84,7 @@ class Model(BaseModel):
 
     @property
     def rules(self) -> Rules:
+        """The settings that decide which events can happen, for `make_plan`."""
         return Rules(self.neighbours, self.reinvasion, self.stray_rate > 0, self.mobility > 0)
 
     @property
@@ -73,4 +94,5 @@ class Model(BaseModel):
 
     @property
     def medium(self) -> Medium:
+        """The settings that decide the thresholds, for `Fields.member`."""
         return Medium(*(getattr(self, name) for name in Medium._fields))

@@ -16,7 +16,10 @@ MAX_EVENTS = 20_000_000
 
 @dataclass(frozen=True)
 class Movie:
-    """Gap g leads from frame g to frame g + 1. Its events are `starts[g]:starts[g + 1]` of `blocks` and `invades`."""
+    """A movie of gas and water, held as its first frame and the blocks that change. Make one with `from_frames`.
+
+    Gap g leads from frame g to frame g + 1. Its events are `starts[g]:starts[g + 1]` of `blocks` and `invades`.
+    """
 
     shape: tuple[int, ...]
     initial: np.ndarray  # the blocks that hold gas in the first frame
@@ -27,7 +30,12 @@ class Movie:
 
     @classmethod
     def from_frames(cls, frames: Iterable[np.ndarray], first_frame: int = 0) -> Self:
-        """From boolean frames (True is gas), of which two are in memory at a time."""
+        """Make a movie from its frames, of which only two are in memory at a time.
+
+        Args:
+            frames: Boolean arrays of one shape that are true for gas, or one array with time first.
+            first_frame: The number by which messages call the first frame.
+        """
         stream = iter(frames)
         before = np.asarray(next(stream), bool)
         initial, starts = np.flatnonzero(before), [0]
@@ -49,6 +57,7 @@ class Movie:
 
     @property
     def gaps(self) -> int:
+        """The number of gaps, which is one less than the number of frames."""
         return len(self.starts) - 1
 
     @property
@@ -73,6 +82,7 @@ class Movie:
         return self.first_frame + gap + 1
 
     def frames(self) -> Iterator[np.ndarray]:
+        """Yield each frame in turn, as a boolean array that is true for gas."""
         frame = np.zeros(self.shape, bool)
         frame.flat[self.initial] = True
         yield frame.copy()
@@ -81,6 +91,7 @@ class Movie:
             yield frame.copy()
 
     def to_array(self) -> np.ndarray:
+        """All the frames as one boolean array, with time first."""
         return np.stack(list(self.frames()))
 
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""Run the SIP model forwards. It shares no code with forced probabilities, so each can test the other."""
+"""Run the SIP model forwards. It shares none of `rules` or of forced probabilities, so each can test the other."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,25 @@ import numpy as np
 
 from hpcmfp.numerics.counter_random import Stream, stream_key, uniform
 from hpcmfp.numerics.jit import inline, kernel, routine
-from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.numerics.records import record_type
+from hpcmfp.numerics.ties import break_ties
+from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.lattice import GAS, SOLID, WATER, Lattice
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.movie import Movie
 
 _NEW_GAS, _JUST_LOST = 3, 4  # phases within a gap, in which no block changes twice
-_CLUSTER, _FRONTIER, _SURVEY, _HOLDS_SOURCE, _DRAWS, _WATER_LEFT, _EVENTS = range(7)
+
+_COUNTS = record_type(
+    cluster=np.int64,  # how much of each of these lists is in use
+    frontier=np.int64,
+    events=np.int64,
+    survey=np.int64,  # the number of the latest
+    holds_source=np.bool_,  # of the cluster surveyed last
+    water_left=np.int64,
+    key=np.uint64,  # of the random numbers
+    draws=np.int64,
+)
 
 
 class _Cell(NamedTuple):
@@ -29,14 +41,14 @@ class _Cell(NamedTuple):
     tree: np.ndarray  # sums of T_e over its frontier, with a leaf for each rank
     surveyed: np.ndarray
     events: np.ndarray  # site if invaded, -site if lost
-    counts: np.ndarray
-    key: np.ndarray
+    counts: np.ndarray  # one _COUNTS
 
 
 @inline
 def _random(cell: _Cell) -> float:
-    cell.counts[_DRAWS] += 1
-    return uniform(cell.key[0], cell.counts[_DRAWS])
+    counts = cell.counts[0]
+    counts.draws += 1
+    return uniform(counts.key, counts.draws)
 
 
 @routine
@@ -51,7 +63,8 @@ def _set_leaf(tree: np.ndarray, rank: int, value: float) -> None:
 @routine
 def _first_past(cell: _Cell, target: float) -> int:
     """The first frontier site whose cumulative T_e exceeds the target (Eq. 14 and 15)."""
-    node, tree = 1, cell.tree
+    tree = cell.tree
+    node = 1
     while node < len(tree) // 2:
         node *= 2
         if tree[node] <= target and tree[node + 1] > 0:
@@ -63,62 +76,68 @@ def _first_past(cell: _Cell, target: float) -> int:
 @routine
 def _grow(cell: _Cell, root: int, with_sums: bool) -> None:
     """Add a gas site to the surveyed cluster, with all that it joins. All sources are joined."""
-    counts = cell.counts
-    head = counts[_CLUSTER]
-    cell.cluster[head], cell.surveyed[root] = root, counts[_SURVEY]
-    counts[_CLUSTER] += 1
-    while head < counts[_CLUSTER]:
+    counts = cell.counts[0]
+    head = counts.cluster
+    cell.cluster[head] = root
+    cell.surveyed[root] = counts.survey
+    counts.cluster += 1
+    while head < counts.cluster:
         site = cell.cluster[head]
         head += 1
-        joins_sources = cell.is_source[site] and not counts[_HOLDS_SOURCE]
-        counts[_HOLDS_SOURCE] |= joins_sources
+        joins_sources = cell.is_source[site] and not counts.holds_source
+        counts.holds_source |= joins_sources
         for i in range(len(cell.offsets) + (len(cell.sources) if joins_sources else 0)):
             other = site + cell.offsets[i] if i < len(cell.offsets) else cell.sources[i - len(cell.offsets)]
-            if cell.surveyed[other] == counts[_SURVEY]:
+            if cell.surveyed[other] == counts.survey:
                 continue
             if cell.phases[other] == GAS or cell.phases[other] == _NEW_GAS:
-                cell.cluster[counts[_CLUSTER]], cell.surveyed[other] = other, counts[_SURVEY]
-                counts[_CLUSTER] += 1
+                cell.cluster[counts.cluster] = other
+                cell.surveyed[other] = counts.survey
+                counts.cluster += 1
             elif cell.phases[other] == WATER:
-                cell.frontier[counts[_FRONTIER]] = other
-                counts[_FRONTIER] += 1
+                cell.frontier[counts.frontier] = other
+                counts.frontier += 1
                 if with_sums:
-                    cell.surveyed[other] = counts[_SURVEY]
+                    cell.surveyed[other] = counts.survey
                     _set_leaf(cell.tree, cell.ranks[other], cell.entry[other])
                 else:
-                    counts[_FRONTIER] = 1
+                    counts.frontier = 1
 
 
 @routine
 def _forget(cell: _Cell) -> None:
-    for i in range(cell.counts[_FRONTIER]):
+    counts = cell.counts[0]
+    for i in range(counts.frontier):
         _set_leaf(cell.tree, cell.ranks[cell.frontier[i]], 0.0)
-    cell.counts[_CLUSTER] = cell.counts[_FRONTIER] = cell.counts[_HOLDS_SOURCE] = 0
-    cell.counts[_SURVEY] += 1
+    counts.cluster = counts.frontier = counts.holds_source = 0
+    counts.survey += 1
 
 
 @routine
 def _pick_detached(cell: _Cell) -> int:
     """A site of a uniformly chosen detached cluster that has a frontier, or -1."""
+    counts = cell.counts[0]
     _forget(cell)
-    chosen, clusters = -1, 0
+    chosen = -1
+    clusters = 0
     for site in range(len(cell.phases)):
-        if (cell.phases[site] == GAS or cell.phases[site] == _NEW_GAS) and cell.surveyed[site] != cell.counts[_SURVEY]:
+        if (cell.phases[site] == GAS or cell.phases[site] == _NEW_GAS) and cell.surveyed[site] != counts.survey:
             _grow(cell, site, False)
-            if cell.counts[_FRONTIER] and not cell.counts[_HOLDS_SOURCE]:
+            if counts.frontier and not counts.holds_source:
                 clusters += 1
                 chosen = site if _random(cell) * clusters < 1 else chosen
-            cell.counts[_CLUSTER] = cell.counts[_FRONTIER] = cell.counts[_HOLDS_SOURCE] = 0
+            counts.cluster = counts.frontier = counts.holds_source = 0
     _forget(cell)
     return chosen
 
 
 @inline
 def _change(cell: _Cell, site: int, invades: bool) -> None:
+    counts = cell.counts[0]
     cell.phases[site] = _NEW_GAS if invades else _JUST_LOST
-    cell.events[cell.counts[_EVENTS]] = site if invades else -site
-    cell.counts[_EVENTS] += 1
-    cell.counts[_WATER_LEFT] -= invades
+    cell.events[counts.events] = site if invades else -site
+    counts.events += 1
+    counts.water_left -= invades
 
 
 @inline
@@ -129,20 +148,20 @@ def _is_old(cell: _Cell, site: int) -> bool:
 @routine
 def _reinvade(cell: _Cell, rule_probability: float) -> None:
     """The surveyed cluster loses one old block, or none."""
-    old, choice = 0, -1
-    for site in cell.cluster[: cell.counts[_CLUSTER]]:
+    counts = cell.counts[0]
+    old = 0
+    choice = -1
+    for site in cell.cluster[: counts.cluster]:
         if _is_old(cell, site):
             old += 1
             choice = site if choice < 0 or cell.terminal[site] > cell.terminal[choice] else choice
     if old == 0:
         return
-    if cell.counts[_HOLDS_SOURCE] and not (
-        cell.tree[1] > 0 and cell.terminal[choice] > cell.entry[_first_past(cell, 0.0)]
-    ):
+    if counts.holds_source and not (cell.tree[1] > 0 and cell.terminal[choice] > cell.entry[_first_past(cell, 0.0)]):
         choice = -1  # Eq. 18 does not hold
     if _random(cell) > rule_probability:  # any other option: where the draw hits the rule's block, that is none
         skip = int(_random(cell) * old)
-        for site in cell.cluster[: cell.counts[_CLUSTER]]:
+        for site in cell.cluster[: counts.cluster]:
             skip -= _is_old(cell, site)
             if skip < 0:
                 choice = -1 if site == choice else site
@@ -155,8 +174,10 @@ def _reinvade(cell: _Cell, rule_probability: float) -> None:
 @routine
 def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool) -> bool:
     """Take one step, if any is possible. A kind that proves impossible is dropped, and the kind drawn again."""
-    mobile, source = (1 - stray) * mobility, (1 - stray) * (1 - mobility)
-    while cell.counts[_WATER_LEFT] and stray + mobile + source > 0:
+    counts = cell.counts[0]
+    mobile = (1 - stray) * mobility
+    source = (1 - stray) * (1 - mobility)
+    while counts.water_left and stray + mobile + source > 0:
         draw = _random(cell) * (stray + mobile + source)
         if draw < stray:
             site = 0
@@ -171,7 +192,7 @@ def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility
                 mobile = 0.0
                 continue
             _grow(cell, root, True)
-        elif not cell.counts[_HOLDS_SOURCE]:
+        elif not counts.holds_source:
             _forget(cell)
             _grow(cell, cell.sources[0], True)
         if cell.tree[1] == 0:
@@ -192,12 +213,14 @@ def _run_gap(
     cell: _Cell, steps: int, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
 ) -> int:
     """Fills `events`. Returns how many of them the steps made; the rest are lost at the gap's close."""
-    cell.counts[_EVENTS] = taken = 0
+    counts = cell.counts[0]
+    counts.events = taken = 0
     while taken < steps and _step(cell, c, rule_probability, stray, mobility, reinvasion):
         taken += 1
-    made = cell.counts[_EVENTS]
+    made = counts.events
     while stray and _random(cell) < stray:
-        site, old = -1, 0
+        site = -1
+        old = 0
         for other in range(len(cell.phases)):
             if _is_old(cell, other):
                 old += 1
@@ -205,40 +228,65 @@ def _run_gap(
         if site < 0:
             break
         _change(cell, site, False)
-    for event in cell.events[: cell.counts[_EVENTS]]:
+    for event in cell.events[: counts.events]:
         cell.phases[abs(event)] = GAS if event > 0 else WATER
         if event < 0:
-            cell.counts[_WATER_LEFT] += 1
+            counts.water_left += 1
             _forget(cell)
     return made
 
 
 class Simulator:
-    """Makes movies of one model on one field of entry pressures (cm of water)."""
+    """Makes movies of one model on one field.
+
+    Args:
+        lattice: The grid, with its source.
+        model: The variant to simulate.
+        entry_pressure: An array of the lattice's shape, in cm of water, such as one from `Fields.member`.
+    """
 
     def __init__(self, lattice: Lattice, model: Model, entry_pressure: np.ndarray) -> None:
         Fields(entry_pressure).check(lattice)
-        self.lattice, self.model = lattice, model
-        blocks = np.flatnonzero(~lattice.solid)
-        sites, sources = lattice.sites(blocks), lattice.sites(lattice.sources)
+        self.lattice = lattice
+        self.model = model
         phases = lattice.phases(lattice.sources)
+        sites = np.flatnonzero(phases != SOLID)
+        sources = lattice.sites(lattice.sources)
+        pressure = entry_pressure[~lattice.solid].astype(float)
+        water = model.medium.water_pressure(lattice.depth_m(np.flatnonzero(~lattice.solid)))
         entry, terminal = np.zeros((2, len(phases)))
-        water = model.medium.water_pressure(lattice.depth_m(blocks))
-        entry[sites], terminal[sites] = fixed_thresholds(entry_pressure.flat[blocks].astype(float), water, model.alpha)
+        entry[sites] = break_ties(pressure + water, descending=False)  # Eq. 10
+        if model.reinvasion:
+            terminal[sites] = break_ties(model.alpha * pressure + water, descending=True)  # Eq. 16 and 17
         ranked_sites = sites[np.argsort(entry[sites])]
         ranks, cluster, frontier, surveyed, events = np.zeros((5, len(phases)), np.int64)
         ranks[ranked_sites] = np.arange(len(sites))
-        is_source = np.isin(np.arange(len(phases)), sources)
-        tree, counts = np.zeros(2 << len(sites).bit_length()), np.zeros(7, np.int64)
-        geometry = phases, lattice.offsets(model.neighbours), sources, is_source, ranks, ranked_sites
+        is_source = np.zeros(len(phases), bool)
+        is_source[sources] = True
         self._cell = _Cell(
-            *geometry, entry, terminal, cluster, frontier, tree, surveyed, events, counts, np.zeros(1, "u8")
+            phases=phases,
+            offsets=lattice.offsets(model.neighbours),
+            sources=sources,
+            is_source=is_source,
+            ranks=ranks,
+            ranked_sites=ranked_sites,
+            entry=entry,
+            terminal=terminal,
+            cluster=cluster,
+            frontier=frontier,
+            tree=np.zeros(2 << len(sites).bit_length()),
+            surveyed=surveyed,
+            events=events,
+            counts=np.zeros(1, _COUNTS),
         )
 
     def run(self, steps: list[int], seed: int = 0, initial: np.ndarray | None = None) -> Movie:
-        """A movie whose gaps take these numbers of steps, from the sources alone or from an `initial` frame.
+        """Simulate a movie. A gap ends early if no step is possible, and the movie ends if a gap cannot start.
 
-        A gap ends early if no step is possible, and the movie ends if none is possible at a gap's start.
+        Args:
+            steps: The number of steps in each gap.
+            seed: Fixes the random choices.
+            initial: The first frame, true for gas. By default only the sources hold gas.
         """
         return self.run_with_ordering(steps, seed, initial)[0]
 
@@ -246,20 +294,25 @@ class Simulator:
         self, steps: list[int], seed: int = 0, initial: np.ndarray | None = None
     ) -> tuple[Movie, np.ndarray]:
         """The same, with a row for each step: the flat index of the block that it invades, and of that lost, or -1."""
-        lattice, model, cell = self.lattice, self.model, self._cell
+        lattice = self.lattice
+        model = self.model
+        cell = self._cell
         first = lattice.sources if initial is None else np.union1d(np.flatnonzero(initial), lattice.sources)
-        cell.phases[:], cell.tree[:], cell.surveyed[:], cell.counts[:] = lattice.phases(first), 0, 0, 0
-        cell.counts[_SURVEY], cell.counts[_WATER_LEFT] = 1, (cell.phases != SOLID).sum() - len(first)
-        cell.key[0] = stream_key(seed, Stream.SIMULATED_STEPS)
+        cell.phases[:] = lattice.phases(first)
+        cell.tree[:] = cell.surveyed[:] = cell.counts[:] = 0
+        cell.counts["survey"] = 1
+        cell.counts["water_left"] = (cell.phases != SOLID).sum() - len(first)
+        cell.counts["key"] = stream_key(seed, Stream.SIMULATED_STEPS)
         settings = model.c, model.rule_probability, model.stray_rate, model.mobility, model.reinvasion
         gaps = [np.empty(0, np.int64)]
         in_order = [np.empty(0, np.int64)]
         for count in steps:
             made = _run_gap(cell, count, *settings)
-            if count and not cell.counts[_EVENTS]:
+            changes = cell.events[: cell.counts["events"][0]].tolist()
+            if count and not changes:
                 break
             in_order.append(cell.events[:made].copy())
-            gaps.append(np.array(sorted(cell.events[: cell.counts[_EVENTS]].tolist(), key=abs), np.int64))
+            gaps.append(np.array(sorted(changes, key=abs), np.int64))
         events = np.concatenate(gaps)
         movie = Movie(lattice.shape, first, np.cumsum(list(map(len, gaps))), lattice.blocks(np.abs(events)), events > 0)
         made_events = np.concatenate(in_order)

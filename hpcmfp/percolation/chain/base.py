@@ -4,45 +4,45 @@ A block's pressure is held as its quantile under the prior. Its base is uniform 
 are fitted to draws from the posterior and mixed with the prior, so that no part of the prior is out of reach.
 """
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
-from scipy.special import ndtr
 
 from hpcmfp.errors import InputError
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine
 from hpcmfp.numerics.lanes import LANES, lane_bits, load_at, store_at
-from hpcmfp.numerics.vector_math import exp, ln
-from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.numerics.vector_math import exp
+from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.model import Medium
+from hpcmfp.percolation.priors import BY_FAMILY, to_deviates
+from hpcmfp.percolation.rules import fixed_thresholds
 
 _PRIOR_SHARE = 0.2  # passes did worse with 0.04, and no better with 0.4
 _LEVELS = np.array([0.03, 0.1, 0.22, 0.4, 0.6, 0.78, 0.9, 0.97])  # of the draws, at the LANES inner edges
 _NARROWEST = 1e-7  # of the pieces, so that a stored quantile can fall in each
 _TAIL = 2.0**-24
+_MOST_SPREAD = 1.5  # chains add to running sums and take from them, which a wider prior would leave to rounding
 
 
 class Prior(NamedTuple):
-    """P_e = scale exp(spread deviate), with a normal deviate if `noisy`, and else an exponential one."""
+    """One of `priors`, for the plan's blocks, with what else decides their thresholds."""
 
+    family: int
     scale: np.ndarray
-    spread: float
-    noisy: bool
+    spread: np.ndarray
     water: np.ndarray
     alpha: float
     floor: float  # below any threshold, so a smaller sum is a rounding residue
 
     @classmethod
     def of(cls, fields: Fields, medium: Medium, blocks: np.ndarray, depth_m: np.ndarray) -> Self:
-        scale, spread = fields.shape_at(medium, blocks)
-        if spread > 1.5:
+        prior = fields.prior(medium, blocks)
+        if prior.spread.max() > _MOST_SPREAD:
             raise InputError('Annealing needs pore_size_index >= 0.67 and noise <= 1.5. Else set method = "plain".')
-        noisy = fields.entry_pressure is not None
-        floor = scale.min() * np.exp(-9 * spread * noisy) / 2
-        return cls(scale, spread, noisy, medium.water_pressure(depth_m), medium.alpha, floor)
+        floor = (prior.scale * np.exp(prior.least_deviate * prior.spread)).min() / 2
+        return cls(prior.family, prior.scale, prior.spread, medium.water_pressure(depth_m), medium.alpha, floor)
 
     def fixed_thresholds(self) -> np.ndarray:
         """By row, for a field that is given exactly."""
@@ -79,7 +79,7 @@ def inside(quantiles: np.ndarray) -> np.ndarray:
 
 def quantiles_of(prior: Prior, pressures: np.ndarray) -> np.ndarray:
     deviates = np.log(np.maximum(pressures / prior.scale, 1e-30)) / prior.spread
-    return inside(ndtr(deviates) if prior.noisy else -np.expm1(-np.maximum(deviates, 0)))
+    return inside(BY_FAMILY[prior.family].quantiles(deviates))
 
 
 @inline
@@ -101,7 +101,8 @@ def draw(base: Base, block: int, random: np.ndarray) -> float:
     if row == 0:
         return mass
     piece = _piece(base.masses, row, mass)
-    masses, edges = base.masses[row], base.edges[row]
+    masses = base.masses[row]
+    edges = base.edges[row]
     share = (mass - masses[piece]) / (masses[piece + 1] - masses[piece])
     return min(edges[piece] + share * (edges[piece + 1] - edges[piece]), 1 - 2.0**-53)
 
@@ -112,34 +113,24 @@ def draw_blocks(base: Base, blocks: np.ndarray, quantiles: np.ndarray, random: n
         quantiles[block] = draw(base, block, random)
 
 
-@inline
-def _normal_deviate(quantile: float) -> float:
-    """A rough inverse of the tail's probability (Abramowitz and Stegun 26.2.22), refined by Halley's method."""
-    tail = min(quantile, 1 - quantile)
-    root = np.sqrt(-2 * np.log(tail))
-    deviate = root - (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root))
-    for _ in range(2):
-        error = (math.erfc(deviate / np.sqrt(2)) / 2 - tail) * np.sqrt(2 * np.pi) * np.exp(deviate**2 / 2)
-        deviate += error / (1 - deviate * error / 2)
-    return deviate if quantile > 0.5 else -deviate
-
-
 @routine
-def to_factors(prior: Prior, values: np.ndarray, count: int) -> None:
-    """Turn quantiles into P_e / scale, in place. The array has room for whole vectors."""
-    for index in range(count if prior.noisy else 0):
-        values[index] = _normal_deviate(values[index])
+def to_pressures(prior: Prior, blocks: np.ndarray, values: np.ndarray, count: int) -> None:
+    """Turn the quantiles of the first `count` blocks into P_e, in place. `values` has room for whole vectors."""
+    to_deviates(prior.family, values, count)
+    for index in range(count):
+        values[index] *= prior.spread[blocks[index]]
     for index in range(0, count, LANES):
-        deviate = load_at(values, index) if prior.noisy else 0.0 - ln(1.0 - load_at(values, index))
-        store_at(values, index, exp(prior.spread * deviate))
+        store_at(values, index, exp(load_at(values, index)))
+    for index in range(count):
+        values[index] *= prior.scale[blocks[index]]
 
 
 @kernel
+def _fill_pressures(prior: Prior, blocks: np.ndarray, values: np.ndarray) -> None:
+    to_pressures(prior, blocks, values, len(blocks))
+
+
 def entry_pressures(prior: Prior, quantiles: np.ndarray) -> np.ndarray:
-    pressures = np.zeros(len(quantiles) + LANES)
-    for block in range(len(quantiles)):
-        pressures[block] = quantiles[block]
-    to_factors(prior, pressures, len(quantiles))
-    for block in range(len(quantiles)):
-        pressures[block] *= prior.scale[block]
-    return pressures[: len(quantiles)]
+    values = np.concatenate([quantiles, np.zeros(LANES)])
+    _fill_pressures(prior, np.arange(len(quantiles)), values)
+    return values[: len(quantiles)]

@@ -36,12 +36,12 @@ from hpcmfp.percolation.chain.state import (
     entry_of,
     fault_cost,
     first_word,
-    follows_rule,
     least,
     log_selection,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
+from hpcmfp.percolation.rules import follows_rule
 
 KEPT, TRIED = range(2)  # the chain's own path, and a proposal
 

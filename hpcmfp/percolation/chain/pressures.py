@@ -24,7 +24,7 @@ from hpcmfp.numerics.lanes import (
     where,
 )
 from hpcmfp.numerics.vector_math import ln
-from hpcmfp.percolation.chain.base import Base, Prior, draw, log_density, to_factors
+from hpcmfp.percolation.chain.base import Base, Prior, draw, log_density, to_pressures
 from hpcmfp.percolation.chain.state import (
     BELOW,
     HIGHEST,
@@ -41,12 +41,12 @@ from hpcmfp.percolation.chain.state import (
     Law,
     Stretch,
     extreme,
-    follows_rule,
     log_selection,
     lost_threshold,
     sum_below,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.rules import entry_threshold, follows_rule, terminal_threshold
 
 _FACTORS_IN_A_PRODUCT = 24  # before its logarithm is taken, to stay within the range of a float
 
@@ -58,7 +58,7 @@ class Proposals(NamedTuple):
 
     blocks: np.ndarray
     quantiles: np.ndarray
-    factors: np.ndarray  # P_e / scale
+    pressures: np.ndarray
     bars: np.ndarray  # (2, proposal): the gains in annealed ln P that its two tests ask for
     # The changes that one proposal would make:
     tiles: np.ndarray  # the number of a tile of LANES steps, then a bit for each of its steps that changes
@@ -111,7 +111,7 @@ def _list_tiles(timeline: Timeline, chain: Chain, block: int, least: float, stop
 def _rank_change(
     law: Law, chain: Chain, stretch: Stretch, old: float, new: float, floor: float, proposals: Proposals, count: int
 ) -> float:
-    """The change in annealed ln P from the sums below, in the listed tiles."""
+    """The change in annealed ln P from the sums below, in the listed tiles. Derived from `log_selection`."""
     owns, belows, places = chain.steps[OWN], chain.steps[BELOW], chain.steps[PLACE]
     change = splat(0.0)
     index = 0
@@ -262,10 +262,10 @@ def propose(
 ) -> None:
     """Draw from the base for the first `count` blocks. Those from index `newborn` on bear only on the stretch."""
     for index in range(count):
-        proposals.factors[index] = proposals.quantiles[index] = draw(base, proposals.blocks[index], chain.random)
+        proposals.pressures[index] = proposals.quantiles[index] = draw(base, proposals.blocks[index], chain.random)
         proposals.bars[0, index] = next_uniform(chain.random)
         proposals.bars[1, index] = next_uniform(chain.random)
-    to_factors(prior, proposals.factors, count)
+    to_pressures(prior, proposals.blocks, proposals.pressures, count)
     for index in range(0, count, LANES):
         for test in range(2):
             store_at(proposals.bars[test], index, ln(load_at(proposals.bars[test], index)))
@@ -283,9 +283,10 @@ def move_pressures(
     blocks = len(chain.quantiles)
     for index in range(count):
         block = proposals.blocks[index]
-        pressure = prior.scale[block] * proposals.factors[index]
+        pressure = proposals.pressures[index]
         old = chain.thresholds[block], chain.thresholds[blocks + block]
-        new = pressure + prior.water[block], prior.alpha * pressure + prior.water[block]  # Eq. 10, 16 and 17
+        water = prior.water[block]
+        new = entry_threshold(pressure, water), terminal_threshold(pressure, water, prior.alpha)
 
         tiles = _list_tiles(timeline, chain, block, min(old[0], new[0]), stretch.stop, proposals.tiles)
         change = _rank_change(law, chain, stretch, old[0], new[0], prior.floor, proposals, tiles)

@@ -173,7 +173,7 @@ def _proposals(blocks: int, steps: int) -> Proposals:
     return Proposals(
         blocks=np.empty(blocks, np.int64),
         quantiles=np.empty(blocks),
-        factors=np.zeros(blocks + LANES),
+        pressures=np.zeros(blocks + LANES),
         bars=np.ones((2, blocks + LANES)),
         tiles=np.empty(steps + 1, np.int64),
         sums=np.empty((steps, LANES)),

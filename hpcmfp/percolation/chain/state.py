@@ -165,13 +165,8 @@ def lost_threshold(timeline: Timeline, chain: Chain, step: int) -> float:
 
 
 @inline
-def follows_rule(lowest: float, highest: float, lost_threshold: float) -> bool:
-    """Eq. 18. `lost_threshold` is 0 if nothing is lost, and `lowest` is 0 in a detached cluster."""
-    return lost_threshold >= highest > lowest if lost_threshold else highest <= lowest
-
-
-@inline
 def log_selection(law: Law, own: float, below: float, total: float, place: float) -> float:
+    """Derived from `rules.selection_probability`, as above."""
     if below == 0:
         return law.inverse_c * np.log(own / total)
     reach = below + place * own

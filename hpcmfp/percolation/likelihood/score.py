@@ -8,13 +8,14 @@ import numpy as np
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
 from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation import tuning
-from hpcmfp.percolation.fields import Fields, fixed_thresholds
+from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.likelihood.exact import add_exact_gaps
 from hpcmfp.percolation.likelihood.sampled import SampledGap, affordable
 from hpcmfp.percolation.likelihood.span_sums import HIGHEST, LOWEST, TOTAL, reduce_sets, sum_below
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
+from hpcmfp.percolation.rules import entry_threshold, fixed_thresholds, terminal_threshold
 
 
 def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
@@ -30,7 +31,14 @@ def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
 
 
 class Scorer:
-    """Scores members under models that share the plan's rules and one medium."""
+    """Computes ln P(movie | field, model) by the Method of Forced Probabilities.
+
+    Args:
+        plan: The movie's plan, from `make_plan`.
+        models: Models that have the plan's `rules`, and one `medium`.
+        fields: The distribution from which fields are drawn.
+        beam_width: The states that a sampled gap keeps at each step. By default it is chosen for each gap.
+    """
 
     def __init__(self, plan: Plan, models: Sequence[Model], fields: Fields, beam_width: int | None = None) -> None:
         if {(model.rules, model.medium) for model in models} != {(plan.rules, models[0].medium)}:
@@ -45,7 +53,7 @@ class Scorer:
         self._medium = models[0].medium
         water = self._medium.water_pressure(plan.depth_m)
         if fields.fixed:
-            self._known = fixed_thresholds(fields.shape_at(self._medium, plan.blocks)[0], water, self._medium.alpha)
+            self._known = fixed_thresholds(fields.prior(self._medium, plan.blocks).scale, water, self._medium.alpha)
         self._water = water.repeat(LANES).reshape(-1, LANES)
 
     def is_exact(self, model: int) -> bool:
@@ -62,7 +70,11 @@ class Scorer:
         return seconds + tuning.WORD_SECONDS * len(self.plan.exact.code) * len(self.models) + tuning.MEMBER_SECONDS
 
     def log_likelihood(self, members: Sequence[int] | np.ndarray) -> np.ndarray:
-        """ln P(movie) as (member, model)."""
+        """ln P(movie | field, model), as an array of shape (member, model).
+
+        Args:
+            members: The numbers of the fields to draw, such as `range(1000)`.
+        """
         members = np.asarray(members, np.int64)
         step = LANES * max(1, tuning.TABLE_BYTES // (8 * LANES * (self.plan.rows.end + len(self.models))))
         pieces = (self._score(members[start : start + step], False) for start in range(0, len(members), step))
@@ -87,10 +99,9 @@ class Scorer:
             terminal[:] = self._known[1][: terminal.shape[1], None]
         else:
             pressure = self.fields.draw(self._medium, plan.blocks, members)
-            np.add(pressure, self._water, out=entry)  # Eq. 10
+            entry[:] = entry_threshold(pressure, self._water)
             if plan.rules.reinvasion:
-                pressure *= self._medium.alpha
-                np.add(pressure, self._water, out=terminal)  # Eq. 16 and 17
+                terminal[:] = terminal_threshold(pressure, self._water, self._medium.alpha)
         reduce_sets(table, plan.frontiers, TOTAL, rows.total, rows.lowest - rows.total)
         sum_below(table, plan.frontier_queries, plan.queries, rows.below)
         if plan.rules.reinvasion:

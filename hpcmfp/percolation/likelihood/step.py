@@ -23,11 +23,12 @@ from hpcmfp.percolation.plan.records import (
     record_length,
 )
 from hpcmfp.percolation.plan.search import NOTHING
+from hpcmfp.percolation.rules import DETACHED, against_rule_probability, rule_releases
 
 
 @inline
-def selection_probability(inverse_c: Lanes, log_upper: Lanes, log_ratio: Lanes, below: Lanes) -> Lanes:
-    """Eq. 20, from ln((below + own) / total) and ln((below + own) / below)."""
+def _selection(inverse_c: Lanes, log_upper: Lanes, log_ratio: Lanes, below: Lanes) -> Lanes:
+    """Derived from `rules.selection_probability`, with ln((below + own) / total) and ln((below + own) / below)."""
     return exp(inverse_c * log_upper) * where(below > 0.0, 0.0 - expm1(0.0 - inverse_c * log_ratio), 1.0)
 
 
@@ -86,7 +87,7 @@ def _select(
         log_upper = ln((below + own) * inverse_total)
         log_ratio = log1p(own / where(below > 0.0, below, own))
         for model in range(models):
-            chance = selection_probability(_law(laws, model, INVERSE_C), log_upper, log_ratio, below)
+            chance = _selection(_law(laws, model, INVERSE_C), log_upper, log_ratio, below)
             weight = _law(laws, model, header.weight_row) * share
             _flow(before, header.state * models + model, after, move.child * models + model, chance * weight)
 
@@ -107,17 +108,16 @@ def _release(
     highest = splat(0.0)
     for at in range(old_rows, moves):
         highest = maximum(highest, _input(inputs, code, at, 0))
-    # Eq. 18. A detached cluster always gives up its highest block.
-    releases = where(highest > (lowest if header.attached else splat(0.0)), 1.0, 0.0)
-    share = 1.0 / max(header.divisor, 1)
+    releases = where(rule_releases(lowest if header.attached else splat(DETACHED), highest), 1.0, 0.0)
     refund = header.old_left / header.losses_left
     for number in range(header.moves):
         move = move_at(code, moves + MOVE_WORDS * number)
         keeps = move.operand == NOTHING
+        # Derived from `rules.follows_rule`.
         is_rule = 1.0 - releases if keeps else where(load(inputs, move.operand) < highest, 0.0, releases)
         for model in range(models):
             rule = _law(laws, model, RULE_PROBABILITY) if header.old_rows else splat(1.0)
-            chance = where(is_rule > 0.0, rule, (1.0 - rule) * share)  # Fig. 7
+            chance = where(is_rule > 0.0, rule, against_rule_probability(rule, max(header.divisor, 1)))
             if not keeps:
                 chance *= _law(laws, model, LOSS_REFUND) * refund
             _flow(before, header.state * models + model, after, move.child * models + model, chance)

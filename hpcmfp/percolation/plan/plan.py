@@ -154,7 +154,17 @@ def _joined_gaps(
 
 
 def make_plan(movie: Movie, lattice: Lattice, rules: Rules, state_budget: int = STATE_BUDGET) -> Plan:
-    """Raises ImpossibleMovie if the rules give some gap probability zero whatever the field."""
+    """List the ways in which the model can pass from each frame to the next. They depend on neither c nor the field.
+
+    Args:
+        movie: The frames to explain.
+        lattice: The grid, with its source.
+        rules: A model's `rules`. The plan serves every model that has the same.
+        state_budget: A gap with more states than this is sampled, and not summed exactly.
+
+    Raises:
+        ImpossibleMovie: Some gap has probability zero whatever the field.
+    """
     return joint_plan(Replicates.single(movie, lattice), rules, state_budget)
 
 

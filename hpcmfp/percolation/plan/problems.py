@@ -31,6 +31,8 @@ class Problem(NamedTuple):
 
 
 class ImpossibleMovie(InputError):
+    """The model cannot make the movie. `problems` has the `frame`, `blocks` and `cause` of each obstacle."""
+
     def __init__(self, problems: list[Problem]) -> None:
         super().__init__(problems)
         self.problems = problems

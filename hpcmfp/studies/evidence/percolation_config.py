@@ -38,8 +38,8 @@ class LatticeSection(Section):
     def lattice(self, shape: tuple[int, ...], fields: Fields, mask: np.ndarray | None) -> Lattice:
         """Blocks are solid where the mask says so, and where a given entry pressure is inf."""
         solid = Lattice(shape, self.source, mask).solid
-        if fields.entry_pressure is not None and fields.entry_pressure.shape == shape:
-            solid = solid | np.isposinf(fields.entry_pressure)
+        if fields.solid is not None and fields.solid.shape == shape:
+            solid = solid | fields.solid
         lattice = Lattice(shape, self.source, solid, self.block_mm)
         fields.check(lattice)
         return lattice

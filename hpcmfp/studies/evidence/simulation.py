@@ -65,7 +65,7 @@ def simulate(config: Config, out: Path, settings: Sequence[str] = (), overwrite:
             raise InputError(f"{file} exists already. Choose another --out, or add --overwrite.")
 
     fields = chosen.fields.fields(chosen.seed, Stream.SIMULATED_FIELD)
-    shape = section.shape or (_PAPERS_SHAPE if fields.entry_pressure is None else fields.entry_pressure.shape)
+    shape = section.shape or (_PAPERS_SHAPE if fields.solid is None else fields.solid.shape)
     check_shape(shape)
     if section.source is None:
         section.source = [shape[0] * 47 // 50, *(size // 2 for size in shape[1:])]

@@ -1,0 +1,145 @@
+"""The probabilities of a rule's moves: carry the weights of one layer of a gap's states to their children.
+
+The moves are those that `plan.moves` lists. Weights are rows `state * groups + group`, of LANES columns each.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmfp.numerics.jit import allocating, inline, routine
+from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, store
+from hpcmfp.percolation.growth.extended import Weight, plus, read, share, zero
+from hpcmfp.percolation.growth.layout import Gaps, graph_of
+from hpcmfp.percolation.growth.weights import Weights
+from hpcmfp.percolation.laws import LAW_ROWS, LOSS_REFUND, RULE_PROBABILITY
+from hpcmfp.percolation.plan.gap_graph import GapGraph
+from hpcmfp.percolation.plan.moves import list_moves, most_moves
+from hpcmfp.percolation.plan.records import (
+    HEADER_WORDS,
+    RELEASE,
+    SELECT,
+    bulk_row,
+    event_and_child,
+    header_at,
+    longest_code,
+    record_length,
+)
+from hpcmfp.percolation.plan.search import NOTHING, Search, new_search
+
+LOSS_ROW = RULE_PROBABILITY  # of `laws.law`. For a rule, it holds the probability that a step loses a block
+
+
+class Walk(NamedTuple):
+    """One gap's inputs, and room to go through its layers."""
+
+    graph: GapGraph
+    search: Search
+    weights: Weights
+    laws: np.ndarray  # rows `group * LAW_ROWS + row`
+    bulk_positions: np.ndarray
+    first_variants: np.ndarray
+    gained: np.ndarray  # gas neighbours of each single, in the state at hand
+    code: np.ndarray
+    before: np.ndarray  # the states' weights
+    after: np.ndarray  # and their children's
+    chosen: np.ndarray
+
+
+@allocating
+def new_walk(gaps: Gaps, index: int, weights: Weights, laws: np.ndarray, states: int) -> Walk:
+    graph = graph_of(gaps, index)
+    children = states * most_moves(graph)
+    gained = np.empty(graph.singles, np.int64)
+    for single in range(graph.singles):
+        gained[single] = 0
+    return Walk(
+        graph=graph,
+        search=new_search(graph, states, children),
+        weights=weights,
+        laws=laws,
+        bulk_positions=gaps.bulk_positions[gaps.records[index].first_bulk :],
+        first_variants=weights.first_variants[gaps.records[index].first_single :],
+        gained=gained,
+        code=np.empty(longest_code(graph), np.int32),
+        before=np.empty((states * weights.groups, LANES)),
+        after=np.empty((children * weights.groups, LANES)),
+        chosen=np.empty(states, np.int32),
+    )
+
+
+@routine
+def count_neighbours(walk: Walk, done: np.ndarray, sign: int) -> None:
+    """Add a state's events to `gained`, or with a sign of -1 take them out again."""
+    graph = walk.graph
+    for event in range(len(done) if walk.weights.counts_neighbours else 0):
+        if done[event]:
+            for link in range(graph.cell_starts[event], graph.cell_starts[event + 1]):
+                walk.gained[graph.cells[link]] += sign if event < graph.invasions else -sign
+
+
+@inline
+def single_row(walk: Walk, single: int) -> int:
+    return walk.weights.variants[walk.first_variants[single] + walk.gained[single]]
+
+
+@inline
+def bulk_position(walk: Walk, input_row: int) -> int:
+    first = bulk_row(walk.graph, 0)
+    return walk.bulk_positions[(input_row - first) // (bulk_row(walk.graph, 1) - first)]
+
+
+@inline
+def _frontier_total(walk: Walk, record: int, group: int) -> Weight:
+    weights = walk.weights
+    header = header_at(walk.code, record)
+    singles = record + HEADER_WORDS + header.bulks
+    total = zero()
+    for at in range(record + HEADER_WORDS, singles):
+        total = plus(total, read(weights.bulks, bulk_position(walk, walk.code[at]) * weights.groups + group))
+    for at in range(singles, singles + header.singles):
+        total = plus(total, read(weights.singles, single_row(walk, walk.code[at]) * weights.groups + group))
+    return total
+
+
+@inline
+def _chance(walk: Walk, header: Any, event: int, group: int, total: Weight) -> Lanes:
+    laws = group * LAW_ROWS
+    if header.operation == RELEASE:
+        loss = load(walk.laws, laws + LOSS_ROW) if header.divisor else splat(0.0)
+        if event == NOTHING:
+            return 1.0 - loss
+        return loss * load(walk.laws, laws + LOSS_REFUND) * (header.old_left / header.losses_left / header.divisor)
+    chance = load(walk.laws, laws + header.weight_row) * (1.0 / header.divisor)
+    if header.operation == SELECT:
+        chance *= share(read(walk.weights.singles, single_row(walk, event) * walk.weights.groups + group), total)
+    return chance
+
+
+@routine
+def expand(walk: Walk, layer: int, states: int) -> int:
+    """Weigh every child of the states. Returns their count. `code` is left with the last state's records."""
+    counts = walk.search.counts[0]
+    groups = walk.weights.groups
+    for state in range(states):
+        known = counts.children
+        counts.code_length = 0
+        list_moves(walk.graph, walk.search, walk.code, layer, state)
+        for row in range(known * groups, counts.children * groups):
+            store(walk.after, row, 0.0)
+        record = 0
+        while record < counts.code_length:
+            header = header_at(walk.code, record)
+            if header.operation == SELECT:
+                count_neighbours(walk, walk.search.done[layer & 1, state], 1)
+            for group in range(groups):
+                total = _frontier_total(walk, record, group) if header.operation == SELECT else zero()
+                weight = load(walk.before, state * groups + group)
+                for move in range(header.moves):
+                    event, child = event_and_child(walk.graph, walk.code, record, move)
+                    row = child * groups + group
+                    store(walk.after, row, load(walk.after, row) + weight * _chance(walk, header, event, group, total))
+            if header.operation == SELECT:
+                count_neighbours(walk, walk.search.done[layer & 1, state], -1)
+            record += record_length(header)
+    return counts.children

@@ -1,0 +1,84 @@
+"""Simple growth rules that need no field. A model that cannot beat them explains little."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.evidence.trace import Trace
+from hpcmfp.numerics.counter_random import Stream
+from hpcmfp.percolation import Fields, Model
+from hpcmfp.percolation.growth import Block, GrowthRule
+from hpcmfp.percolation.growth.integration import integrate
+from hpcmfp.percolation.growth.layout import Layout, lay_out
+from hpcmfp.percolation.growth.rule import ArrayRule
+from hpcmfp.percolation.growth.scorer import RuleScorer
+from hpcmfp.percolation.growth.weights import NO_THRESHOLDS
+from hpcmfp.percolation.replicates import Replicates
+from hpcmfp.studies.evidence.refinement import Finding
+
+# A pass may cost this many states of a small gap, and as much again as a beam of this width.
+_SPARE_WORK, _WIDTH = 2000, 2
+_WITHOUT_PARAMETERS = 16  # times that, since a few passes are then enough
+
+
+class _StandardNormal:
+    """As scipy.stats.norm(), which takes half a second to import."""
+
+    def ppf(self, quantiles: np.ndarray) -> np.ndarray:
+        return ndtri(quantiles)
+
+    def isf(self, quantiles: np.ndarray) -> np.ndarray:
+        return -ndtri(quantiles)
+
+
+def _uniform(block: Block) -> float:
+    return 0.0
+
+
+def _by_age(block: Block, beta: float) -> float:
+    return beta * block.age
+
+
+def _by_gas_neighbours(block: Block, beta: float) -> float:
+    return beta * block.gas_neighbours
+
+
+def _by_depth(block: Block, beta: float) -> float:
+    return beta * block.depth
+
+
+_PRIOR = {"beta": _StandardNormal()}
+
+BASELINES: dict[str, GrowthRule] = {
+    "uniform growth": ArrayRule(_uniform),
+    "growth by age": ArrayRule(_by_age, _PRIOR),
+    "growth by gas neighbours": ArrayRule(_by_gas_neighbours, _PRIOR),
+    "growth by depth": ArrayRule(_by_depth, _PRIOR),
+}
+
+
+def _finding(rule: GrowthRule, layout: Layout, model: Model, seed: int) -> Finding:
+    scorer = RuleScorer(rule, layout, model, Fields())
+    width = scorer.width_for((_SPARE_WORK + scorer.work(_WIDTH)) * (1 if scorer.priors else _WITHOUT_PARAMETERS))
+    found = integrate(
+        lambda scores, key: scorer.by_gap(scores, NO_THRESHOLDS, key, width),
+        len(scorer.priors),
+        scorer.is_sampled(width),
+        1,
+        np.random.default_rng([seed, Stream.ORDERINGS]),
+    )
+    is_judged = found.error < np.inf
+    estimate = Estimate(found.log_evidence, found.error + found.bias if is_judged else None, is_judged, 1.0)
+    trace = Trace(found.increments, scorer.strays(found.best, NO_THRESHOLDS, seed, width))
+    return Finding(estimate, trace, {}, parameters=scorer.values(found.draws))
+
+
+def baseline(label: str, replicates: Replicates, model: Model, seed: int) -> Finding:
+    """`model` gives `neighbours`, `stray_rate` and `mobility`."""
+    return _finding(BASELINES[label], lay_out(replicates, model.rules), model, seed)
+
+
+def baselines(replicates: Replicates, model: Model, seed: int) -> dict[str, Finding]:
+    """All of them by label, which lays the movies out only once."""
+    layout = lay_out(replicates, model.rules)
+    return {label: _finding(rule, layout, model, seed) for label, rule in BASELINES.items()}

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core import ir
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import register_pass
 from numba.core.datamodel.models import TupleModel
 from numba.core.lowering import Lower
@@ -20,6 +20,7 @@ from numba.core.typed_passes import NativeLowering
 from numba.extending import register_model
 
 _WRAPPERS = "_ZN7cpython", "cfunc."  # how numba names the ways into a function from outside
+_DEFAULT_FLAGS = Flags().values()
 
 
 class _Library(JITCodeLibrary):
@@ -106,6 +107,13 @@ class _Lowering(NativeLowering):
     lowering_class = _Lower
 
 
+class _Flags(Flags):
+    """numba compares these many times for each array access, and reads them one by one each time."""
+
+    def values(self) -> dict[str, Any]:
+        return _DEFAULT_FLAGS | self._values
+
+
 class KernelCompiler(Compiler):
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
@@ -115,6 +123,7 @@ class KernelCompiler(Compiler):
 
     def compile_extra(self, function: Any) -> Any:
         """numba holds its global lock meanwhile, so no other thread sees the swapped class."""
+        self.state.flags = _Flags(self.state.flags)
         codegen = self.state.targetctx.codegen()
         usual = codegen._library_class
         collecting = gc.isenabled()

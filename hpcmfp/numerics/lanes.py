@@ -182,6 +182,19 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def add_where(_: Any, mask: Any, total: Any, value: Any) -> Any:
+    """add_where(mask, total, value): total + value in the lanes of the mask, and total in the others."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags, before, added = values
+        if "+avx512f" in context.codegen().magic_tuple()[-1]:  # which has a masked addition
+            return builder.select(flags, builder.fadd(before, added), before)
+        return builder.fadd(before, builder.select(flags, added, _FLOATS(None)))  # a bitwise and beats a blend
+
+    return _lanes(mask, total, value), lower
+
+
+@intrinsic
 def sqrt(_: Any, value: Any) -> Any:
     return _lanes(value), _lowering(lambda builder, vector: _call(builder, "sqrt", _FLOATS, vector))
 

@@ -29,9 +29,21 @@ def maximum(left: Lanes, right: Lanes) -> Lanes:
 
 
 @inline
+def _binary_exponent(x: Lanes) -> Lanes:
+    return or_bits(shift_bits(x, -52), _UNIT_ULP) - (_UNIT_ULP + _BIAS)
+
+
+@inline
+def binary_scale(x: Lanes) -> tuple[Lanes, Lanes]:
+    """(n, 2^-n) for x >= 0, so that x 2^-n is exact, and is from 1 to 2 unless x is zero or subnormal."""
+    exponent = _binary_exponent(x)
+    return exponent, shift_bits((_UNIT_ULP + _BIAS) - exponent, 52)
+
+
+@inline
 def _split(x: Lanes) -> tuple[Lanes, Lanes]:
     """(n, m) with x = 2^n m and m within a factor sqrt(2) of 1."""
-    exponent = or_bits(shift_bits(x, -52), _UNIT_ULP) - (_UNIT_ULP + _BIAS)
+    exponent = _binary_exponent(x)
     mantissa = or_bits(shift_bits(shift_bits(x, 12), -12), 1.0)
     high = mantissa > _SQRT2
     return where(high, exponent + 1.0, exponent), where(high, mantissa * 0.5, mantissa)

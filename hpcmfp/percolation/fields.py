@@ -1,6 +1,7 @@
 """Ensembles of entry-pressure fields."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -96,13 +97,19 @@ class Fields:
         with np.errstate(divide="ignore"):  # a solid block may hold anything
             return BrooksCorey(np.asarray(sand.displacement_pressure), np.divide(1, sand.pore_size_index)).at(blocks)
 
+    @cached_property
+    def _key(self) -> np.uint64:
+        return stream_key(self.seed, self.stream)
+
     def keys(self, members: np.ndarray) -> np.ndarray:
-        return member_keys(stream_key(self.seed, self.stream), members)
+        return member_keys(self._key, members)
 
     def draw(self, medium: Medium, blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
         """P_e as (batch, block, lane), for a multiple of LANES members."""
         prior = self.prior(medium, blocks)
-        return draw_members(prior.family, prior.scale, prior.spread, blocks, self.keys(members))
+        drawn = np.empty((len(members) // LANES, len(blocks), LANES))
+        draw_members(prior.family, prior.scale, prior.spread, blocks, self.keys(members), drawn)
+        return drawn
 
     def moments(self, medium: Medium, lattice: Lattice) -> np.ndarray:
         """The mean and the sd of every block's P_e; NaN in solid blocks."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from hpcmfp.numerics.counter_random import uniform
-from hpcmfp.numerics.jit import inline, kernel
+from hpcmfp.numerics.jit import inline, kernel, unsigned
 from hpcmfp.numerics.lanes import LANES, Lanes, load, load_at, sqrt, store, store_at
 from hpcmfp.numerics.vector_math import cos_pi, exp, ln
 
@@ -91,23 +91,27 @@ def _random_deviate(family: int, first: Lanes, second: Lanes) -> Lanes:
 
 @kernel
 def draw_members(
-    family: int, scale: np.ndarray, spread: np.ndarray, blocks: np.ndarray, keys: np.ndarray
-) -> np.ndarray:
-    """P_e as (batch, block, lane), with a member in each lane."""
-    drawn = np.empty((len(keys) // LANES, len(blocks), LANES))
+    family: int, scale: np.ndarray, spread: np.ndarray, blocks: np.ndarray, keys: np.ndarray, table: np.ndarray
+) -> None:
+    """Fill the first rows of a (batch, row, lane) table with the blocks' P_e, with a member in each lane."""
     seconds = np.empty((len(blocks) if family == NORMAL else 0, LANES))
-    for batch in range(len(drawn)):
-        rows = drawn[batch]
-        for lane in range(LANES):
-            key = keys[batch * LANES + lane]
-            for index in range(len(blocks)):
-                rows[index, lane] = uniform(key, 2 * blocks[index])
-            for index in range(len(seconds)):
-                seconds[index, lane] = uniform(key, 2 * blocks[index] + 1)
+    for batch in range(len(table)):
+        rows = table[batch]
         for index in range(len(blocks)):
-            deviate = _random_deviate(family, load(rows, index), load(seconds if len(seconds) else rows, index))
-            store(rows, index, scale[index] * exp(spread[index] * deviate))
-    return drawn
+            block = blocks[index]
+            for lane in range(LANES):
+                rows[index, lane] = uniform(keys[unsigned(batch * LANES + lane)], 2 * block)
+        for index in range(len(seconds)):
+            block = blocks[index]
+            for lane in range(LANES):
+                seconds[index, lane] = uniform(keys[unsigned(batch * LANES + lane)], 2 * block + 1)
+        # In short loops, the CPU works on several blocks at once.
+        for index in range(len(blocks)):
+            store(
+                rows, index, _random_deviate(family, load(rows, index), load(seconds if len(seconds) else rows, index))
+            )
+        for index in range(len(blocks)):
+            store(rows, index, scale[index] * exp(spread[index] * load(rows, index)))
 
 
 @kernel

@@ -9,6 +9,9 @@ BYTES_PER_STATE = 16_384
 # The table of one kernel call. It holds enough members to hide Python's overhead, and stays within the CPU's cache.
 TABLE_BYTES = 4 << 20
 
+# Of the tree that groups spans. It equals the queries that are compared at once, so most groups have none left over.
+TREE_BRANCHES = 3
+
 # Comparing every pair in vector lanes beats sorting up to about this many comparisons for each span and query.
 SORTING_PAYS_FROM = 1500
 

@@ -6,6 +6,7 @@ from scipy import stats
 
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan, tuning
 from hpcmfp.percolation.likelihood import span_sums
+from hpcmfp.percolation.plan.cover import Cover
 from hpcmfp.percolation.plan.spans import Spans
 from scripts.benchmarks.literal import Literal
 from tests.support import score, simulated
@@ -38,6 +39,15 @@ def test_a_member_does_not_depend_on_its_batch():
     scorer = Scorer(make_plan(movie, lattice, MESSY.rules), models, Fields(seed=2), 8)
     assert scorer.plan.sampled
     np.testing.assert_array_equal(scorer.log_likelihood(range(30))[[17, 3, 29]], scorer.log_likelihood([17, 3, 29]))
+
+
+def test_a_member_does_not_depend_on_the_size_of_the_table(monkeypatch):
+    lattice, _, movie = simulated(MESSY, [1] * 40 + [2] * 20 + [12])
+    scorer = Scorer(make_plan(movie, lattice, MESSY.rules), [MESSY], Fields(seed=2), 8)
+    at_once = scorer.log_likelihood(range(19))
+    monkeypatch.setattr(tuning, "TABLE_BYTES", 1)
+    np.testing.assert_array_equal(scorer.log_likelihood(range(19)), at_once)
+    np.testing.assert_allclose(scorer.by_gap(range(19))[0].sum(axis=1), at_once, rtol=0, atol=1e-9)
 
 
 def test_identical_frames_add_no_work():
@@ -85,15 +95,14 @@ def test_span_sums_match_numpy(seed, sets, by_sorting):
     table = np.full((2, 20 + 4 * sets, 8), np.nan)
     table[:, :20] = random.uniform(1, 2, (2, 20, 8))
     starts = np.sort(random.integers(0, sets, 30))
-    spans, queries = (
-        Spans(random.integers(0, 20, 30), starts, random.integers(starts, sets) + 1),
-        random.integers(0, 20, sets),
-    )
-    for operation in span_sums.TOTAL, span_sums.LOWEST, span_sums.HIGHEST:
-        span_sums.reduce_sets(table, spans, operation, 20 + operation * sets, sets)
+    spans = Spans(random.integers(0, 20, 30), starts, random.integers(starts, sets) + 1)
+    queries = random.integers(0, 20, sets)
+    cover = Cover.of(spans)
+    span_sums.total_and_lowest(table, cover, sets, 20, 20 + sets)
+    span_sums.highest(table, cover, sets, 20 + 2 * sets)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "SORTING_PAYS_FROM", 0 if by_sorting else 10**9)
-        span_sums.sum_below(table, spans, queries, 20 + 3 * sets)
+        span_sums.sum_below(table, spans, cover, queries, 20 + 3 * sets)
     for position in range(sets):
         values = table[:, spans.sites[(spans.starts <= position) & (position < spans.stops)]]
         below = np.where(values < table[:, [queries[position]]], values, 0)

@@ -4,10 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcmfp.numerics.jit import allocating, kernel, whole
+from hpcmfp.numerics.jit import allocating, kernel, routine, unsigned, whole
 from hpcmfp.numerics.lanes import LANES, load, store
 from hpcmfp.numerics.records import record_type
-from hpcmfp.percolation.likelihood.step import advance, normalise
+from hpcmfp.percolation.likelihood.forced import Forced, add_forced, is_forced, new_forced, put_off
+from hpcmfp.percolation.likelihood.step import advance, log_of, rescale, total_weight
 from hpcmfp.percolation.plan.gap_graph import GapGraph
 from hpcmfp.percolation.plan.moves import layer_count, list_moves, most_moves
 from hpcmfp.percolation.plan.records import longest_code
@@ -95,30 +96,63 @@ class Program(NamedTuple):
         )
 
 
-@kernel
-def add_exact_gaps(program: Program, table: np.ndarray, laws: np.ndarray, log_probability: np.ndarray) -> None:
-    """Add to `log_probability`, which is (batch, gap, model, lane), or has one entry for all gaps together."""
+class _Room(NamedTuple):
+    inputs: np.ndarray  # of one gap
+    weights: np.ndarray  # (2, state and model, lane): before a layer and after it, by turns
+    exponents: np.ndarray  # by model: the power of 2 that has been taken out of the weights
+    forced: Forced
+
+
+@routine
+def _score_batch(
+    program: Program, rows: np.ndarray, laws: np.ndarray, room: _Room, log_probability: np.ndarray, by_gap: bool
+) -> None:
     models = len(laws)
-    entries = log_probability.shape[1]
-    inputs = np.empty((program.most_inputs, LANES))
-    unsorted = np.empty((0, LANES))
-    before = np.empty((program.most_states * models, LANES))
-    after = np.empty((program.most_states * models, LANES))
-    for batch in range(len(table)):
-        rows = table[batch]
-        first_input = first_layer = start = 0
-        for gap in program.gaps:
-            for index in range(gap.inputs):
-                store(inputs, index, load(rows, program.input_rows[first_input + index]))
-            entry = batch * entries + (gap.number if entries > 1 else 0)
-            for model in range(models):
-                store(before, model, 1.0)
-            for index in range(gap.layers):
-                layer = program.layers[first_layer + index]
-                children = whole(layer.children)
-                advance(program.code, start, start + layer.words, inputs, laws, before, after, children, unsorted)
-                normalise(after, children, models, log_probability, entry * models)
+    code = program.code
+    inputs = room.inputs
+    before = room.weights[0]
+    after = room.weights[1]
+    first_input = first_layer = start = forced = 0
+    for model in range(models):
+        store(before, model, 1.0)
+        store(room.exponents, model, 0.0)
+    for gap in program.gaps:
+        for index in range(gap.inputs):
+            store(inputs, index, load(rows, program.input_rows[unsigned(first_input + index)]))
+        first_input += gap.inputs
+        states = 1
+        for index in range(first_layer, first_layer + gap.layers):
+            layer = program.layers[unsigned(index)]
+            states = whole(layer.children)
+            if is_forced(code, start, layer.words):
+                put_off(code, start, inputs, room.forced, forced)
+                forced += 1
+            else:
+                advance(code, start, start + layer.words, inputs, laws, before, after, states, inputs[:0])
                 before, after = after, before
-                start += layer.words
-            first_input += gap.inputs
-            first_layer += gap.layers
+                rescale(before, states, models, room.exponents)
+            start += layer.words
+        first_layer += gap.layers
+        for model in range(models if states != 1 else 0):  # the next gap starts from one state
+            store(before, model, total_weight(before, states, models, model))
+        if by_gap or first_layer == len(program.layers):
+            first_row = gap.number * models * by_gap
+            for model in range(models):
+                store(log_probability, first_row + model, log_of(load(before, model), load(room.exponents, model)))
+                store(before, model, 1.0)
+                store(room.exponents, model, 0.0)
+            add_forced(room.forced, forced, laws, log_probability, first_row)
+            forced = 0
+
+
+@kernel
+def score_exact_gaps(program: Program, table: np.ndarray, laws: np.ndarray, log_probability: np.ndarray) -> None:
+    """Fill in `log_probability`, which is (batch, gap, model, lane), or has one entry for all gaps together."""
+    room = _Room(
+        inputs=np.empty((program.most_inputs, LANES)),
+        weights=np.empty((2, program.most_states * len(laws), LANES)),
+        exponents=np.empty((len(laws), LANES)),
+        forced=new_forced(len(program.layers)),
+    )
+    for batch in range(len(table)):
+        _score_batch(program, table[batch], laws, room, log_probability[batch], log_probability.shape[1] > 1)

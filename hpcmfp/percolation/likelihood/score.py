@@ -1,6 +1,6 @@
 """The Method of Forced Probabilities for the SIP model: ln P(movie | field, model), Eq. 7."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -10,12 +10,11 @@ from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation import tuning
 from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
-from hpcmfp.percolation.likelihood.exact import add_exact_gaps
+from hpcmfp.percolation.likelihood.exact import score_exact_gaps
 from hpcmfp.percolation.likelihood.sampled import SampledGap, affordable
-from hpcmfp.percolation.likelihood.span_sums import HIGHEST, LOWEST, TOTAL, reduce_sets, sum_below
+from hpcmfp.percolation.likelihood.table import TableFiller
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
-from hpcmfp.percolation.rules import entry_threshold, fixed_thresholds, terminal_threshold
 
 
 def _beam_widths(gaps: list[SampledGap], fields: Fields) -> list[int]:
@@ -50,11 +49,7 @@ class Scorer:
         self.fields = fields
         widths = [beam_width] * len(plan.sampled) if beam_width else _beam_widths(plan.sampled, fields)
         self.beam_widths = [affordable(gap.graph, width) for gap, width in zip(plan.sampled, widths, strict=True)]
-        self._medium = models[0].medium
-        water = self._medium.water_pressure(plan.depth_m)
-        if fields.fixed:
-            self._known = fixed_thresholds(fields.prior(self._medium, plan.blocks).scale, water, self._medium.alpha)
-        self._water = water.repeat(LANES).reshape(-1, LANES)
+        self._filler = TableFiller(plan, fields, models[0].medium)
 
     def is_exact(self, model: int) -> bool:
         """Whether all members give this model the same, exact value."""
@@ -75,14 +70,10 @@ class Scorer:
         Args:
             members: The numbers of the fields to draw, such as `range(1000)`.
         """
-        members = np.asarray(members, np.int64)
-        step = LANES * max(1, tuning.TABLE_BYTES // (8 * LANES * (self.plan.rows.end + len(self.models))))
-        pieces = (self._score(members[start : start + step], False) for start in range(0, len(members), step))
-        return np.concatenate([piece[:, 0] for piece in pieces])
+        return self._score(members, False)[:, 0]
 
     def by_gap(self, members: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """ln P of each gap, and the expected count of its events that are strays, both as (member, gap, model)."""
-        members = np.asarray(members, np.int64)
         log_probability = self._score(members, True)
         strays = np.zeros_like(log_probability)
         if self.plan.rules.strays:  # each model and its tilted twin share a beam, so only the tilt parts them
@@ -90,38 +81,37 @@ class Scorer:
             np.subtract(twins[..., 1::2], twins[..., 0::2], out=strays, where=twins[..., 0::2] > -np.inf)
         return log_probability, strays / tuning.STRAY_TILT
 
-    def _table(self, members: np.ndarray) -> np.ndarray:
-        plan, rows = self.plan, self.plan.rows
-        table = aligned_empty(len(members) // LANES, rows.end, LANES)
-        entry, terminal = table[:, : rows.terminal], table[:, rows.terminal : rows.total]
-        if self.fields.fixed:
-            entry[:] = self._known[0][:, None]
-            terminal[:] = self._known[1][: terminal.shape[1], None]
-        else:
-            pressure = self.fields.draw(self._medium, plan.blocks, members)
-            entry[:] = entry_threshold(pressure, self._water)
-            if plan.rules.reinvasion:
-                terminal[:] = terminal_threshold(pressure, self._water, self._medium.alpha)
-        reduce_sets(table, plan.frontiers, TOTAL, rows.total, rows.lowest - rows.total)
-        sum_below(table, plan.frontier_queries, plan.queries, rows.below)
-        if plan.rules.reinvasion:
-            reduce_sets(table, plan.frontiers, LOWEST, rows.lowest, rows.below - rows.lowest)
-            reduce_sets(table, plan.parts, HIGHEST, rows.highest, rows.end - rows.highest)
-        return table
+    def _tables(self, members: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some of the members at a time, with their table. It is filled anew each time."""
+        rows = self.plan.rows.end
+        batches = max(1, tuning.TABLE_BYTES // (8 * LANES * (rows + len(self.models))))
+        padded = np.resize(members, -(-len(members) // LANES) * LANES)
+        room = aligned_empty(min(batches, len(padded) // LANES), rows, LANES)
+        for start in range(0, len(members), batches * LANES):
+            some = slice(start, start + batches * LANES)
+            table = room[: len(padded[some]) // LANES]
+            self._filler.fill(table, padded[some])
+            yield some, table
 
-    def _score(self, members: np.ndarray, by_gap: bool, tilts: tuple[float, ...] = (0.0,)) -> np.ndarray:
-        plan, models, columns = self.plan, len(self.models) * len(tilts), list(product(self.models, tilts))
-        table = self._table(np.resize(members, -(-len(members) // LANES) * LANES))
+    def _score(
+        self, members: Sequence[int] | np.ndarray, by_gap: bool, tilts: tuple[float, ...] = (0.0,)
+    ) -> np.ndarray:
+        """As (member, gap, column), with a column for each model and tilt. Unless `by_gap`, gaps are summed."""
+        plan = self.plan
+        members = np.asarray(members, np.int64)
+        columns = list(product(self.models, tilts))
         laws = np.array([law(model, tilt) for model, tilt in columns])
+        lane_laws = laws.repeat(LANES).reshape(len(columns), LAW_ROWS, LANES)
         closing = np.transpose([log_stray_losses(model, plan.lost, plan.old, tilt) for model, tilt in columns])
         closing = closing if by_gap else closing.sum(axis=0, keepdims=True)
-
-        lanes = np.zeros((len(table), len(closing), models, LANES))
-        add_exact_gaps(plan.exact, table, laws.repeat(LANES).reshape(models, LAW_ROWS, LANES), lanes)
-        result = np.moveaxis(lanes, 3, 1).reshape(len(table) * LANES, len(closing), models)[: len(members)] + closing
-
         keys = member_keys(stream_key(self.fields.seed, Stream.ORDERINGS), members)
-        for gap, width in zip(plan.sampled, self.beam_widths, strict=True):
-            for group in (slice(first, first + LANES) for first in range(0, models, LANES)):
-                result[:, gap.number * by_gap, group] += gap.log_probability(table, laws[group], keys, width)
+        result = np.empty((len(members), *closing.shape))
+        for some, table in self._tables(members):
+            own = result[some]
+            lanes = np.zeros((len(table), *closing.shape, LANES))
+            score_exact_gaps(plan.exact, table, lane_laws, lanes)
+            own[:] = np.moveaxis(lanes, 3, 1).reshape(len(table) * LANES, *closing.shape)[: len(own)] + closing
+            for gap, width in zip(plan.sampled, self.beam_widths, strict=True):
+                for group in (slice(first, first + LANES) for first in range(0, len(columns), LANES)):
+                    own[:, gap.number * by_gap, group] += gap.log_probability(table, laws[group], keys[some], width)
         return result

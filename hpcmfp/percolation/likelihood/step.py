@@ -1,13 +1,18 @@
 """The arithmetic of forced probabilities: carry the weights of one layer of states along their moves.
 
 Weights are rows `state * models + model`. Lanes are members in the exact sum, and models in the sampled one.
+
+Eq. 20 is derived from `rules.selection_probability`, in a form that loses no digits and whose logarithms all models
+share. With a = 1 / c, it is upper^a times the `own_share` 1 - exp(-a rise), where
+
+    upper = (below + own) / total        rise = ln(1 + own / below)
 """
 
 import numpy as np
 
 from hpcmfp.numerics.jit import inline, routine, unsigned
 from hpcmfp.numerics.lanes import Lanes, load, splat, store, where
-from hpcmfp.numerics.vector_math import exp, expm1, ln, log1p, maximum, minimum
+from hpcmfp.numerics.vector_math import binary_scale, exp, expm1, ln, log1p, maximum, minimum
 from hpcmfp.percolation.laws import INVERSE_C, LAW_ROWS, LOSS_REFUND, RULE_PROBABILITY
 from hpcmfp.percolation.likelihood.span_sums import part_below
 from hpcmfp.percolation.plan.records import (
@@ -27,9 +32,14 @@ from hpcmfp.percolation.rules import DETACHED, against_rule_probability, rule_re
 
 
 @inline
-def _selection(inverse_c: Lanes, log_upper: Lanes, log_ratio: Lanes, below: Lanes) -> Lanes:
-    """Derived from `rules.selection_probability`, with ln((below + own) / total) and ln((below + own) / below)."""
-    return exp(inverse_c * log_upper) * where(below > 0.0, 0.0 - expm1(0.0 - inverse_c * log_ratio), 1.0)
+def rise_ratio(own: Lanes, below: Lanes) -> Lanes:
+    """own / below, or 0 if nothing is below."""
+    return where(below > 0.0, own / below, 0.0)
+
+
+@inline
+def own_share(inverse_c: Lanes, rise: Lanes) -> Lanes:
+    return where(rise > 0.0, 0.0 - expm1(0.0 - inverse_c * rise), 1.0)
 
 
 @inline
@@ -38,13 +48,48 @@ def _input(inputs: np.ndarray, code: np.ndarray, at: int, offset: int) -> Lanes:
 
 
 @inline
-def _law(laws: np.ndarray, model: int, row: int) -> Lanes:
+def law_at(laws: np.ndarray, model: int, row: int) -> Lanes:
     return load(laws, model * LAW_ROWS + row)
 
 
 @inline
 def _flow(before: np.ndarray, state_row: int, after: np.ndarray, child_row: int, probability: Lanes) -> None:
     store(after, child_row, load(after, child_row) + load(before, state_row) * probability)
+
+
+@inline
+def frontier_total(code: np.ndarray, record: int, inputs: np.ndarray, running: np.ndarray) -> Lanes:
+    """Of a SELECT record. If `running` is not empty, it gets the sum of the singles before each."""
+    header = header_at(code, record)
+    singles = record + HEADER_WORDS + header.bulks
+    total = splat(0.0)
+    for position in range(header.singles):
+        if len(running):
+            store(running, position, total)
+        total += _input(inputs, code, singles + position, 0)
+    for at in range(record + HEADER_WORDS, singles):
+        total += _input(inputs, code, at, 0)
+    return total
+
+
+@inline
+def own_and_below(
+    code: np.ndarray, record: int, position: int, inputs: np.ndarray, running: np.ndarray
+) -> tuple[Lanes, Lanes]:
+    """T_e of one of a SELECT record's singles, and the sum of those under it."""
+    header = header_at(code, record)
+    singles = record + HEADER_WORDS + header.bulks
+    invasion = code[unsigned(singles + position)]
+    own = load(inputs, invasion)
+    below = splat(0.0)
+    if len(running):
+        below = load(running, position)
+    else:
+        for at in range(singles, singles + header.singles):
+            below = part_below(_input(inputs, code, at, 0), own, below)
+    for at in range(record + HEADER_WORDS, singles):
+        below += _input(inputs, code, at, BULK_BELOW + invasion)
+    return own, below
 
 
 @inline
@@ -59,36 +104,17 @@ def _select(
 ) -> None:
     header = header_at(code, record)
     models = len(laws)
-    ascending = len(running) > 0
-    bulks = record + HEADER_WORDS
-    singles = bulks + header.bulks
-    moves = singles + header.singles
-    total = splat(0.0)
-    for at in range(singles, moves):
-        if ascending:
-            store(running, at - singles, total)
-        total += _input(inputs, code, at, 0)
-    for at in range(bulks, singles):
-        total += _input(inputs, code, at, 0)
-    inverse_total = 1.0 / total
+    inverse_total = 1.0 / frontier_total(code, record, inputs, running)
     share = 1.0 / max(header.divisor, 1)
     for number in range(header.moves):
-        move = move_at(code, moves + MOVE_WORDS * number)
-        invasion = code[unsigned(singles + move.operand)]
-        own = load(inputs, invasion)
-        below = splat(0.0)
-        if ascending:
-            below = load(running, move.operand)
-        else:
-            for at in range(singles, moves):
-                below = part_below(_input(inputs, code, at, 0), own, below)
-        for at in range(bulks, singles):
-            below += _input(inputs, code, at, BULK_BELOW + invasion)
+        move = move_at(code, record + first_move(header) + MOVE_WORDS * number)
+        own, below = own_and_below(code, record, move.operand, inputs, running)
         log_upper = ln((below + own) * inverse_total)
-        log_ratio = log1p(own / where(below > 0.0, below, own))
+        rise = log1p(rise_ratio(own, below))
         for model in range(models):
-            chance = _selection(_law(laws, model, INVERSE_C), log_upper, log_ratio, below)
-            weight = _law(laws, model, header.weight_row) * share
+            inverse_c = law_at(laws, model, INVERSE_C)
+            chance = exp(inverse_c * log_upper) * own_share(inverse_c, rise)
+            weight = law_at(laws, model, header.weight_row) * share
             _flow(before, header.state * models + model, after, move.child * models + model, chance * weight)
 
 
@@ -116,10 +142,10 @@ def _release(
         # Derived from `rules.follows_rule`.
         is_rule = 1.0 - releases if keeps else where(load(inputs, move.operand) < highest, 0.0, releases)
         for model in range(models):
-            rule = _law(laws, model, RULE_PROBABILITY) if header.old_rows else splat(1.0)
+            rule = law_at(laws, model, RULE_PROBABILITY) if header.old_rows else splat(1.0)
             chance = where(is_rule > 0.0, rule, against_rule_probability(rule, max(header.divisor, 1)))
             if not keeps:
-                chance *= _law(laws, model, LOSS_REFUND) * refund
+                chance *= law_at(laws, model, LOSS_REFUND) * refund
             _flow(before, header.state * models + model, after, move.child * models + model, chance)
 
 
@@ -131,11 +157,11 @@ def _flat(code: np.ndarray, record: int, laws: np.ndarray, before: np.ndarray, a
     for number in range(header.moves):
         move = move_at(code, record + first_move(header) + MOVE_WORDS * number)
         for model in range(models):
-            chance = _law(laws, model, header.weight_row) * share
+            chance = law_at(laws, model, header.weight_row) * share
             _flow(before, header.state * models + model, after, move.child * models + model, chance)
 
 
-@routine
+@inline
 def advance(
     code: np.ndarray,
     start: int,
@@ -164,6 +190,20 @@ def advance(
 
 
 @inline
+def total_weight(weights: np.ndarray, states: int, models: int, model: int) -> Lanes:
+    total = splat(0.0)
+    for state in range(states):
+        total += load(weights, state * models + model)
+    return total
+
+
+@inline
+def _scale(weights: np.ndarray, states: int, models: int, model: int, factor: Lanes) -> None:
+    for state in range(states):
+        store(weights, state * models + model, load(weights, state * models + model) * factor)
+
+
+@inline
 def reciprocal(value: Lanes) -> Lanes:
     """1 / value, and 0 for weights that have vanished."""
     return where(value > 1e-300, 1.0 / value, 0.0)
@@ -173,10 +213,21 @@ def reciprocal(value: Lanes) -> Lanes:
 def normalise(weights: np.ndarray, states: int, models: int, log_scales: np.ndarray, first_row: int) -> None:
     """Scale each model's weights to sum to 1, adding ln(sum) to its row of `log_scales`."""
     for model in range(models):
-        total = splat(0.0)
-        for state in range(states):
-            total += load(weights, state * models + model)
-        scale = reciprocal(total)
-        for state in range(states):
-            store(weights, state * models + model, load(weights, state * models + model) * scale)
+        total = total_weight(weights, states, models, model)
+        _scale(weights, states, models, model, reciprocal(total))
         store(log_scales, first_row + model, load(log_scales, first_row + model) + ln(total))
+
+
+@inline
+def rescale(weights: np.ndarray, states: int, models: int, exponents: np.ndarray) -> None:
+    """Quicker than `normalise`: take a power of 2 out of each model's weights, and add to its row of `exponents`."""
+    for model in range(models):
+        exponent, factor = binary_scale(total_weight(weights, states, models, model))
+        _scale(weights, states, models, model, factor)
+        store(exponents, model, load(exponents, model) + exponent)
+
+
+@inline
+def log_of(weight: Lanes, exponent: Lanes) -> Lanes:
+    """ln(weight 2^exponent)."""
+    return ln(weight) + exponent * np.log(2.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from hpcmfp.percolation.likelihood.sampled import SampledGap
 from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.movie import Movie
 from hpcmfp.percolation.plan.contraction import Grid, Groups, contract
+from hpcmfp.percolation.plan.cover import Cover
 from hpcmfp.percolation.plan.gap_graph import GapGraph
 from hpcmfp.percolation.plan.problems import ImpossibleMovie, Problem, no_ordering, problems_of
 from hpcmfp.percolation.plan.spans import SpanBuilder, Spans
@@ -47,7 +49,7 @@ class Plan:
     depth_m: np.ndarray  # of those
     rows: Rows
     frontiers: Spans  # over bulks
-    frontier_queries: Spans  # the same spans, over queries
+    query_starts: np.ndarray  # of each bulk
     queries: np.ndarray  # the row of each query's invaded block
     parts: Spans  # old blocks, over parts
     gaps: list[LinkedGap]  # those with an invasion
@@ -56,6 +58,21 @@ class Plan:
     lost: np.ndarray  # counts for each gap
     old: np.ndarray
     log_orderings: float | None  # None where a gap is sampled, or where the paper's convention does not apply
+
+    @cached_property
+    def frontier_cover(self) -> Cover:
+        return Cover.of(self.frontiers)
+
+    @cached_property
+    def part_cover(self) -> Cover:
+        return Cover.of(self.parts)
+
+    @cached_property
+    def query_sets(self) -> tuple[Spans, Cover]:
+        """The frontiers, over queries."""
+        sites, starts, stops = self.frontiers
+        spans = Spans(sites, self.query_starts[starts], self.query_starts[stops])
+        return spans, self.frontier_cover.stretched(self.query_starts)
 
 
 @dataclass
@@ -233,7 +250,6 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
         else:
             sampled.append(SampledGap.of(*linked[-1]))
 
-    frontier_rows = sites.searchsorted(frontier_spans.sites)
     blocks = replicates.blocks(sites)
     counted = not (sampled or rules.strays or rules.mobility)
     return Plan(
@@ -242,8 +258,8 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
         blocks=blocks,
         depth_m=replicates.depth_m(blocks),
         rows=rows,
-        frontiers=frontier_spans._replace(sites=frontier_rows),
-        frontier_queries=Spans(frontier_rows, query_starts[frontier_spans.starts], query_starts[frontier_spans.stops]),
+        frontiers=frontier_spans._replace(sites=sites.searchsorted(frontier_spans.sites)),
+        query_starts=query_starts,
         queries=queries,
         parts=part_spans._replace(sites=rows.terminal + sites.searchsorted(part_spans.sites)),
         gaps=linked,

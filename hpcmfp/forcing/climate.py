@@ -9,7 +9,8 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 
-_YEAR, _MONTH = 365, 28  # days
+_YEAR = 365  # days
+_MONTH = 28
 _RAIN = 0.02, 40.0  # the wettest stations average about 33
 _UNCONFIRMED_RAIN = 20.0  # with no flow to bear it out. Half of that if the readings are whole, as tenths are
 _PET_IN_A_DAY = 25.0

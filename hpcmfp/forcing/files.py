@@ -30,7 +30,8 @@ def _in_utc(time: np.ndarray, source: Source) -> np.ndarray:
 
 def _read(source: Source, columns: Sequence[str]) -> Records:
     assert source.path
-    missing, select = source.missing or (), source.select or {}
+    missing = source.missing or ()
+    select = source.select or {}
     if source.path.suffix.lower() in NETCDF:
         records = read_netcdf(source.path, columns, source.time, select, missing, source.stamp == "end")
     else:
@@ -57,7 +58,8 @@ def read_rows(wanted: Mapping[str, tuple[Series, Quantity]], utc_offset: float |
     groups = defaultdict(list)
     for key, (series, _) in wanted.items():
         groups[series.model_dump_json(include=set(Source.model_fields))].append(key)
-    rows, paths_by_clock = {}, {}
+    rows = {}
+    paths_by_clock = {}
     for keys in groups.values():
         source = wanted[keys[0]][0]
         records = _read(source, [wanted[key][0].column for key in keys])
@@ -66,7 +68,8 @@ def read_rows(wanted: Mapping[str, tuple[Series, Quantity]], utc_offset: float |
             paths_by_clock[records.is_utc] = source.path
         for key in keys:
             series, quantity = wanted[key]
-            values, units = records.values[series.column], records.units.get(series.column, "")
+            values = records.values[series.column]
+            units = records.units.get(series.column, "")
             rows[key] = Rows(key, series, quantity, time, values, units).as_amounts()
     if len(paths_by_clock) > 1 and utc_offset is None:
         raise InputError(

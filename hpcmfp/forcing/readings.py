@@ -57,14 +57,20 @@ class Readings:
     def share(self, grid: Grid) -> np.ndarray:
         """Each step's mean, a reading counting in proportion to its overlap. NaN if too little is covered."""
         known = ~np.isnan(self.values)
-        starts, ends, values, edges = self.starts[known], self.ends[known], self.values[known], grid.edges
+        starts = self.starts[known]
+        ends = self.ends[known]
+        values = self.values[known]
+        edges = grid.edges
         if not known.any():
             return np.full(grid.size, np.nan)
         cuts = np.sort(np.concatenate([edges, starts, ends]).clip(*grid.span), kind="stable")
-        lefts, lengths = cuts[:-1], np.diff(cuts)
+        lefts = cuts[:-1]
+        lengths = np.diff(cuts)
         reading = np.searchsorted(starts, lefts, side="right") - 1
         inside = (lengths > 0) & (reading >= 0) & (lefts < ends[reading])
-        step, reading, lengths = (lefts[inside] - grid.start) // grid.step, reading[inside], lengths[inside]
+        step = (lefts[inside] - grid.start) // grid.step
+        reading = reading[inside]
+        lengths = lengths[inside]
         covered = np.bincount(step, lengths, grid.size)
         means = np.bincount(step, values[reading] * (lengths / covered[step]), grid.size)
         return np.where(covered >= self.min_coverage * grid.step, means, np.nan)

@@ -77,14 +77,16 @@ class Rows:
 
     def _regular(self, span: tuple[float, float]) -> Readings:
         order = np.argsort(self.time, kind="stable")
-        time, values = self.time[order], self.values[order]
+        time = self.time[order]
+        values = self.values[order]
         jumps = np.diff(time[(time >= span[0]) & (time <= span[1])])
         jumps = jumps if np.count_nonzero(jumps) > 1 else np.diff(time)
         lengths, counts = np.unique(jumps[jumps > 0], return_counts=True)
         step = int(lengths[counts.argmax()]) if len(lengths) else DAY
         starts = time - step * (self.series.stamp == "end")
         keep = (starts + step > span[0]) & (starts < span[1])
-        time, jumps = time[keep], np.diff(time[keep])
+        time = time[keep]
+        jumps = np.diff(time)
         if (jumps == 0).any():
             when = time[(jumps == 0).argmax()]
             advice = clock_change_advice(when, 3600) if (jumps == 0).mean() < 0.4 else ""
@@ -110,11 +112,15 @@ class Rows:
                 'has irregular times. Set stamp = "end" or "start": the end of its interval that a time marks.'
             )
         forwards = slice(None, None, 1 if self.time[0] <= self.time[-1] else -1)
-        time, values = self.time[forwards], self.values[forwards]
-        starts, ends, values = time[:-1], time[1:], values[1:] if self.series.stamp == "end" else values[:-1]
+        time = self.time[forwards]
+        values = self.values[forwards]
+        starts = time[:-1]
+        ends = time[1:]
+        values = values[1:] if self.series.stamp == "end" else values[:-1]
         keep = (np.maximum(starts, ends) > span[0]) & (np.minimum(starts, ends) < span[1])
         if (backwards := keep & (ends <= starts)).any():
-            before, after = starts[backwards.argmax()], ends[backwards.argmax()]
+            before = starts[backwards.argmax()]
+            after = ends[backwards.argmax()]
             advice = clock_change_advice(after, 3600) or " Sort the rows, and keep one for each time."
             raise self.error(f"is out of order: {name_time(before)} is followed by {name_time(after)}.{advice}")
         values = np.where(ends - starts > self.series.max_interval.total_seconds(), np.nan, values)
@@ -129,12 +135,14 @@ class Rows:
         values = np.where(is_missing, np.nan, values)
         known = np.flatnonzero(~np.isnan(values))
         changes = np.flatnonzero(np.diff(values[known], prepend=np.nan) != 0)
-        levels, repeats = values[known[changes]], np.diff(changes, append=len(known))
+        levels = values[known[changes]]
+        repeats = np.diff(changes, append=len(known))
         around = np.pad(levels, 1)
         stands_out = (levels > 2 * np.maximum(around[:-2], around[2:])) | ((repeats > 2) & (levels > 999))
         doubtful = (stands_out & is_code(levels, _DOUBTFUL_CODES - genuine)) | is_code(levels, possible - genuine)
         if doubtful.any():
-            code, when = f"{levels[doubtful.argmax()]:g}", name_time(stamps[known[changes[doubtful.argmax()]]])
+            code = f"{levels[doubtful.argmax()]:g}"
+            when = name_time(stamps[known[changes[doubtful.argmax()]]])
             raise self.error(
                 f"is {code} at {when}, which looks like a missing-value code. "
                 f"Set missing = [{code}] if it is one, or not_missing = [{code}] if it is a reading."
@@ -154,7 +162,8 @@ class Rows:
     def _check_stated_units(self, seconds: np.ndarray, area: float | None) -> None:
         """They must be the config's, before or after its scale."""
         said = self.stated_units.strip()
-        stated, given = self.quantity.unit(said), self.quantity.unit(self.series.units)
+        stated = self.quantity.unit(said)
+        given = self.quantity.unit(self.series.units)
         assert given
         if not stated:
             if said.lower() in _NO_UNITS or self.series.scale:
@@ -171,7 +180,8 @@ class Rows:
 
     def _check_sign(self, values: np.ndarray) -> None:
         """Before negative values are raised or dropped, which would leave nothing. A code is one value."""
-        negative, positive = values[values < 0], values[values > 0]
+        negative = values[values < 0]
+        positive = values[values > 0]
         is_outweighed = len(negative) > len(positive) and -negative.sum() > 2 * positive.sum()
         if is_outweighed and (np.ptp(negative) > 0 or not len(positive)):
             raise self.error(
@@ -183,7 +193,8 @@ class Rows:
             raise self.error("falls nearly as much as it rises, so it is no running total. Remove accumulated.")
 
     def _converted(self, raw: np.ndarray, stamps: np.ndarray, seconds: np.ndarray, area: float | None) -> np.ndarray:
-        quantity, unit = self.quantity, self._unit
+        quantity = self.quantity
+        unit = self._unit
         self._check_stated_units(seconds, area)
         values = unit.convert(raw, seconds, area)
         if quantity.lowest == 0:

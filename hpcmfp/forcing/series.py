@@ -108,7 +108,8 @@ def _whole(values: np.ndarray, grid: Grid, name: str) -> np.ndarray:
     shown = ", ".join(map(name_steps, firsts[:3], stops[:3])) + f" and {len(firsts) - 3:,} more" * (len(firsts) > 3)
     advice = "Check its column and dates"
     if not is_gap.all():
-        whole_firsts, whole_stops = np.append(0, stops), np.append(firsts, grid.size)
+        whole_firsts = np.append(0, stops)
+        whole_stops = np.append(firsts, grid.size)
         best = (whole_stops - whole_firsts).argmax()
         longest = name_steps(whole_firsts[best], whole_stops[best])
         advice = f"Fill the gaps, or set start and end to avoid them: the longest whole stretch is {longest}"
@@ -191,7 +192,8 @@ def _flow(rows: Rows, grid: Grid, section: ForcingSection) -> np.ndarray:
 def load_forcing(section: ForcingSection) -> Forcing:
     from hpcmfp.forcing.files import read_rows
 
-    rain_section, weather = section.rain.within(section), section.weather and section.weather.within(section)
+    rain_section = section.rain.within(section)
+    weather = section.weather and section.weather.within(section)
     wanted = {
         f"forcing.rain.gauges[{number}]" if rain_section.gauges else "forcing.rain": (series, RAIN)
         for number, series in enumerate(rain_section.series(), 1)

@@ -37,11 +37,13 @@ def sign_of_total(time: np.ndarray, sizes: np.ndarray, is_rain: bool) -> str | N
         return None
     steps = np.diff(sizes)
     noise = 1e-4 * np.nanmax(sizes, initial=0)
-    is_rise, is_fall = steps > noise, steps < -noise
+    is_rise = steps > noise
+    is_fall = steps < -noise
     restarts = _scheduled_restarts(time, sizes)[1:]
     # Over a few long steps, evaporation and sunlight also rise all day and then collapse.
     if 0 < restarts.mean() <= (1 / 3 if is_rain else 1 / 16):
-        rises, falls = steps[is_rise & ~restarts].sum(), -steps[is_fall & ~restarts].sum()
+        rises = steps[is_rise & ~restarts].sum()
+        falls = -steps[is_fall & ~restarts].sum()
         hours_of_rises = len(np.unique(time[1:][is_rise & ~restarts] % DAY))
         if hours_of_rises >= 3 and falls < rises / 20:
             return "it falls only at the same times each day"

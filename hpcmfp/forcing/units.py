@@ -63,9 +63,11 @@ class Quantity:
 
     def unit(self, spelling: str) -> Unit | None:
         """A number may come first, as in "0.1 mm"."""
-        factor, spelling = 1.0, spelling.strip().lower()
+        factor = 1.0
+        spelling = spelling.strip().lower()
         if multiple := _MULTIPLE.fullmatch(spelling):
-            factor, spelling = float(multiple[1]), multiple[2]
+            factor = float(multiple[1])
+            spelling = multiple[2]
         for pattern, replacement in _SPELLINGS.items():
             spelling = re.sub(pattern, replacement, spelling)
         unit = self.units.get(spelling)

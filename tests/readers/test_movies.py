@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
+from hpcmfp.errors import InputError
 from hpcmfp.percolation import Model
 from hpcmfp.readers.movies import stored
 from hpcmfp.readers.movies.arrays import read_array
@@ -321,3 +322,8 @@ def test_memory_does_not_follow_the_length(name, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found.gaps == 199 and peak < movie.size * 0.6
+
+
+def test_a_misspelt_setting_in_python_is_bad_input():
+    with pytest.raises(InputError, match="Did you mean 'threshold'"):
+        read_movie("movie.npy", treshold=90)

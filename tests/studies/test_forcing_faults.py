@@ -220,3 +220,10 @@ def test_rain_is_no_pet():
     rain, pet = generate_weather(400, 1.0)
     write(hours(400, step="D"), rain=pet, pet=rain)
     refused("the right column", flow=None)
+
+
+def test_a_date_may_be_followed_by_columns_of_hours_and_minutes():
+    time = hours(200, "2003-01-12", "15min")
+    columns = {"Date": time.strftime("%d/%m/%Y"), "Hour": time.hour, "Minute": time.minute}
+    pd.DataFrame(columns | {"rain": 1, "pet": 1, "flow": 1}).to_csv("data.csv", index=False)
+    np.testing.assert_array_equal(load().time, time)

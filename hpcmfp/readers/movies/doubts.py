@@ -1,27 +1,30 @@
 """Signs that a movie was not read as it was meant. Each names the setting that settles it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpcmfp.errors import InputError
-from hpcmfp.percolation.movie import Movie
 from hpcmfp.readers.movies.colours import name_labels
 from hpcmfp.readers.movies.stored import Request
+
+if TYPE_CHECKING:  # plain arrays are read without loading the percolation model
+    from hpcmfp.percolation.movie import Movie
 
 _FEW_EVENTS = 8  # say nothing of the time axis
 
 
-def _gas_at_ends(movie: Movie) -> tuple[int, int]:
+def _gas_at_ends(movie: "Movie") -> tuple[int, int]:
     return len(movie.initial), len(movie.initial) + 2 * int(movie.invades.sum()) - len(movie.invades)
 
 
-def looks_inverted(movie: Movie, blocks_in_view: int) -> bool:
+def looks_inverted(movie: "Movie", blocks_in_view: int) -> bool:
     first, last = _gas_at_ends(movie)
     return first > 0.9 * blocks_in_view or (first > 0.5 * blocks_in_view and last < first - 2)
 
 
-def check_polarity(movie: Movie, blocks_in_view: int, path: Path) -> None:
+def check_polarity(movie: "Movie", blocks_in_view: int, path: Path) -> None:
     first, last = _gas_at_ends(movie)
     if looks_inverted(movie, blocks_in_view) or last < 0.95 * first - 2:
         raise InputError(
@@ -33,7 +36,8 @@ def check_polarity(movie: Movie, blocks_in_view: int, path: Path) -> None:
 
 def check_contrast(last_frame: np.ndarray, background: np.ndarray, optical_density: float, path: Path) -> None:
     factor = 10**optical_density
-    darker, brighter = (last_frame < background / factor).sum(), (last_frame > background * factor).sum()
+    darker = (last_frame < background / factor).sum()
+    brighter = (last_frame > background * factor).sum()
     if brighter > 1.5 * darker:
         raise InputError(
             f"In the last frame of {path}, {brighter:,} pixels are brighter than the background and {darker:,} darker. "
@@ -67,27 +71,31 @@ def check_labels(first: np.ndarray, last: np.ndarray, taken_for_gas: np.ndarray,
         )
 
 
-def _changes_if_time(movie: Movie, axis: int) -> float:
+def _changes_if_time(movie: "Movie", axis: int) -> float:
     """The count of changes along that axis; inf unless it looks more like time than the frames' order does.
 
     Along time, few blocks change, and mostly in one direction. Across space, gas begins and ends in every frame.
     """
-    events, gains, changes = len(movie.invades), 0, 0
+    events = len(movie.invades)
+    gains = 0
+    changes = 0
     for frame in movie.frames():
         steps = np.diff(frame.view(np.int8), axis=axis)
-        gains, changes = gains + int((steps > 0).sum()), changes + int(np.count_nonzero(steps))
+        gains = gains + int((steps > 0).sum())
+        changes = changes + int(np.count_nonzero(steps))
         if changes >= events:
             return np.inf
     reversals = min(movie.invades.mean(), 1 - movie.invades.mean())
     steadier = min(gains, changes - gains) < changes * reversals / 2
     far_fewer = changes < events / 3 and reversals > 0.25
-    (first, last), blocks = _gas_at_ends(movie), np.prod(movie.shape)
+    (first, last) = _gas_at_ends(movie)
+    blocks = np.prod(movie.shape)
     # Only a tiny cell fills up, so the frames may be rows, down to a source edge.
     ends_at_an_edge = last > 0.9 * blocks and (first == 0 or (blocks > 100 and first < last / 2))
     return changes if changes and (steadier or far_fewer or ends_at_an_edge) else np.inf
 
 
-def check_time_axis(movie: Movie, time_axis: int, other_axes: list[int], path: Path) -> None:
+def check_time_axis(movie: "Movie", time_axis: int, other_axes: list[int], path: Path) -> None:
     """`other_axes` are the file's numbers for the axes of a frame."""
     if len(movie.invades) < _FEW_EVENTS:
         return
@@ -99,7 +107,7 @@ def check_time_axis(movie: Movie, time_axis: int, other_axes: list[int], path: P
         )
 
 
-def check_source(movie: Movie, source: np.ndarray, meant: np.ndarray, mistake: str) -> None:
+def check_source(movie: "Movie", source: np.ndarray, meant: np.ndarray, mistake: str) -> None:
     """Refuse listed blocks that lie off the earliest gas, where another reading of their numbers, `meant`, is on it."""
     earliest = movie.initial if len(movie.initial) else movie.changed(int(movie.event_gaps[0]), True)
 

@@ -93,7 +93,8 @@ class _Editor:
             choices = [np.array(choice) for choice in islice(combinations(options, count), _MOST_CHOICES)]
             choices = [choice for choice in choices if count and len(np.unique(choice)) == choice.size]
             if len(choices) > 1:
-                first, last = changes.gaps[options].min(), changes.gaps[options].max()
+                first = changes.gaps[options].min()
+                last = changes.gaps[options].max()
                 choices = [min(choices, key=lambda choice: self._faults_without(choice, first, last))]
             for choice in choices:
                 changes.kept[choice] = False
@@ -129,7 +130,8 @@ class _Editor:
 
         Such gaps are joined, and their order is then summed over. A movie with many faults has other causes.
         """
-        changes, movie = self.changes, self.changes.filmed
+        changes = self.changes
+        movie = self.changes.filmed
         problems = self._problems(changes.movie())
         if len({problem.frame for problem in problems}) > max(signs.FEW * movie.gaps, 2):
             return
@@ -182,7 +184,8 @@ def without_flicker(movie: Movie, persistence: int | None = None, sources: np.nd
     """With no `persistence`, the movie is changed only if it shows signs of flicker. `sources` are flat indices."""
     changes = Changes(movie)
     blips = len(changes.blips(2).gain)
-    used, is_certain = persistence or 1, True
+    used = persistence or 1
+    is_certain = True
     if persistence != 1 and not movie.invades.all():  # every blip has a loss
         used, is_certain = _remove(changes, persistence, sources)
     gone = ~changes.kept

@@ -112,7 +112,8 @@ def _is_alone(changes: Changes) -> np.ndarray:
     """Whether no other block beside each row's has held gas, up to the frame after. Corners count."""
     from scipy import ndimage
 
-    shape, never = changes.filmed.shape, changes.filmed.gaps + 1
+    shape = changes.filmed.shape
+    never = changes.filmed.gaps + 1
     arrival = np.full(np.prod(shape), never, np.int32)
     np.minimum.at(arrival, changes.blocks, changes.gaps.astype(np.int32))
     arrival[changes.initial] = -1
@@ -127,7 +128,8 @@ def has_impossible_blips(changes: Changes) -> bool:
 
     The model's stray events do both by accident, but far more often they leave lone gas that stays.
     """
-    blips, lasting = changes.blips(2), changes.lasting(2)
+    blips = changes.blips(2)
+    lasting = changes.lasting(2)
     if len(blips.gain) < _LEAST_IMPOSSIBLE:
         return False
     is_alone = _is_alone(changes) & changes.gains

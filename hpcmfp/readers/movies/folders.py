@@ -11,7 +11,8 @@ from pathlib import Path
 
 from hpcmfp.errors import InputError
 
-_DECIMAL, _WHOLE = re.compile(r"(\d+(?:\.\d+)?)"), re.compile(r"(\d+)")
+_DECIMAL = re.compile(r"(\d+(?:\.\d+)?)")
+_WHOLE = re.compile(r"(\d+)")
 _CHOOSE = 'Choose the frames with movie.pattern, such as "frame*.png", or move the others away.'
 
 

@@ -22,7 +22,9 @@ class Footage:
     """`dimensions` is the number of indices that the study's source has, if it is a block."""
 
     def __init__(self, stored: StoredArray, path: Path, settings: MovieSettings, dimensions: int | None) -> None:
-        self.stored, self._path, self._settings = stored, path, settings
+        self.stored = stored
+        self._path = path
+        self._settings = settings
         self._request = settings.request()
         self.notes: list[str] = []
         names = [str(name).lower() for name in stored.axis_names] or [""] * len(stored.shape)
@@ -48,7 +50,8 @@ class Footage:
 
     def _find_time(self, names: list[str]) -> tuple[int, bool]:
         """Also whether the config or the file says so."""
-        shape, given = self.stored.shape, self._settings.time_axis
+        shape = self.stored.shape
+        given = self._settings.time_axis
         if given is not None and not -len(shape) <= given < len(shape):
             raise InputError(f"movie.time_axis = {given}, but {self._path} has the shape {shape}. Count from 0.")
         named = [axis for axis, name in enumerate(names) if name in _TIME_NAMES]

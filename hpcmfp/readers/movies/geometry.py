@@ -11,7 +11,9 @@ from hpcmfp.readers.movies.settings import MovieSettings
 
 class Geometry:
     def __init__(self, pixel_shape: tuple[int, ...], settings: MovieSettings) -> None:
-        self.pixel_shape, self._settings, self.factor = pixel_shape, settings, settings.coarsen
+        self.pixel_shape = pixel_shape
+        self._settings = settings
+        self.factor = settings.coarsen
         turned = (*pixel_shape[1::-1], *pixel_shape[2:]) if settings.transpose else pixel_shape
         spans = list(settings.crop or [])
         spans += [[0, size - 1] for size in turned[len(spans) :]]

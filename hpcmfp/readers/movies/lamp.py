@@ -7,7 +7,8 @@ import numpy as np
 DARK = 0.25  # a frame with less of the usual light is not used
 
 _SAMPLES = 4096
-_LEAST_SAMPLES, _LEAST_SHARE = 32, 0.05  # that must still be water
+_LEAST_SAMPLES = 32  # that must still be water for the light to be measured
+_LEAST_SHARE = 0.05  # the same, as a share of all the samples
 _IGNORED = 0.1  # of the contrast: a smaller change of light is left alone, and so steady footage is read as it is
 _UNEVEN = 0.25  # ratios whose middle half spreads further are not one lamp's doing
 
@@ -39,9 +40,10 @@ class Lamp:
 
     def can_follow(self, frames: Sequence[np.ndarray]) -> bool:
         """Whether most of these frames show the reference's scene, with enough water to measure."""
-        return len(self._reference) >= _LEAST_SAMPLES and 2 * sum(map(_is_even, map(self._ratios, frames))) > len(
-            frames
-        )
+        if len(self._reference) < _LEAST_SAMPLES:
+            return False
+        even = sum(_is_even(self._ratios(frame)) for frame in frames)
+        return even > len(frames) / 2
 
     def measure(self, frame: np.ndarray) -> float | None:
         """The factor to divide the frame by, or None if it is dark. Where the frame does not tell, the level stays."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcmfp.config import validate
 from hpcmfp.errors import InputError
 from hpcmfp.percolation.lattice import Lattice, Source
 from hpcmfp.percolation.movie import Movie
@@ -39,7 +40,10 @@ class MovieReader:
     def __init__(
         self, path: Path, settings: MovieSettings, source: Source | None = None, solid: np.ndarray | None = None
     ) -> None:
-        self.path, self.settings, self.source, self.solid = path, settings, source, solid
+        self.path = path
+        self.settings = settings
+        self.source = source
+        self.solid = solid
         self._listed = None if source is None or isinstance(source, str) else np.atleast_2d(np.array(source))
         self.notes: list[str] = []  # the choices made in reading
 
@@ -97,7 +101,8 @@ class MovieReader:
         self.notes.append(note)
         window = self._window(self.settings.frames, movie.first_frame, movie.first_frame + movie.gaps)
         starts = movie.starts[window.start - movie.first_frame : window.stop - movie.first_frame]
-        initial, events = np.union1d(movie.initial, movie.blocks[: starts[0]]), slice(starts[0], starts[-1])
+        initial = np.union1d(movie.initial, movie.blocks[: starts[0]])
+        events = slice(starts[0], starts[-1])
         return Movie(
             movie.shape, initial, starts - starts[0], movie.blocks[events], movie.invades[events], window.start
         )
@@ -106,7 +111,8 @@ class MovieReader:
         return Footage(stored, self.path, settings, None if self._listed is None else self._listed.shape[1])
 
     def _from_frames(self, stored: StoredArray) -> Movie:
-        path, settings = self.path, self.settings
+        path = self.path
+        settings = self.settings
         footage = self._footage(stored, settings)
         self.notes += footage.notes
         self._lay_out(footage.shape, footage.axis_names)
@@ -173,12 +179,14 @@ class MovieReader:
 
     def _segment(self, footage: Footage, window: range, settings: MovieSettings) -> tuple[Movie, int]:
         """Also returns the count of blocks in which gas could be seen."""
-        geometry, lossy = self.geometry, footage.stored.lossy
+        geometry = self.geometry
+        lossy = footage.stored.lossy
         background = self._background(footage) if settings.optical_density else None
         first = geometry.crop(footage.frame(window.start))
         missing = np.isnan(first)
         visible = ~missing if geometry.inside is None else geometry.inside & ~missing
-        all_visible, any_missing = visible.all(), missing.any()
+        all_visible = visible.all()
+        any_missing = missing.any()
         if settings.solid_label:
             if not (grains := has_label(first, settings.solid_label, lossy)).any():
                 held = segmentation.name_values(first)
@@ -201,7 +209,8 @@ class MovieReader:
         found = segmenter.gas(pixels(), self.path, lossy)
         frames = (geometry.coarsen(mask if all_visible else mask & visible) for mask in found)
         movie = Movie.from_frames(frames if pores is None else (frame & pores for frame in frames), window.start)
-        self.last_pixels, self.lamp = segmenter.last_pixels, segmenter.lamp
+        self.last_pixels = segmenter.last_pixels
+        self.lamp = segmenter.lamp
         self.notes += self.lamp.notes(window.start) if self.lamp else []
         if self.last_pixels is not None and background is not None and settings.invert is None:
             seen = self.last_pixels, np.where(visible, background, np.nan)
@@ -221,7 +230,8 @@ class MovieReader:
             doubts.check_labels(first, last, taken_for_gas, self.path)
 
     def _check_source(self, movie: Movie, matlab: bool) -> None:
-        listed, geometry = self._listed, self.geometry
+        listed = self._listed
+        geometry = self.geometry
         if listed is None or listed.shape[1] != len(movie.shape) or listed.dtype.kind != "i" or not len(movie.blocks):
             return
         if matlab:
@@ -231,11 +241,17 @@ class MovieReader:
 
 
 def read_movie(path: Path | str, **settings: Any) -> Movie:
-    """Read a file or a folder of pictures as a binary movie.
+    """Read a file, or a folder of pictures, as a movie of gas and water.
 
-    `settings` are the keys of [movie] that concern reading. Flicker is set aside only if `persistence` is given.
+    Args:
+        path: The file or folder.
+        **settings: The keys of `[movie]` that say how to read it, such as `threshold=90`. Flicker is set aside only
+            if `persistence` is given.
+
+    Raises:
+        InputError: A setting is wrong, or the file cannot be read in just one way.
     """
-    checked = MovieSettings(**settings)
+    checked = validate(MovieSettings, settings, document="call of read_movie")
     movie = MovieReader(Path(path), checked).read()
     if not checked.persistence:
         return movie

@@ -54,7 +54,8 @@ def open_picture(path: Path, request: Request, opened: ExitStack) -> StoredArray
     image = opened.enter_context(Image.open(path))
     read_deep = _deep_colour(image, path)
     tag = image.getexif().get(_ORIENTATION, 1)
-    shown, notes = np.zeros(1, int), []
+    shown = np.zeros(1, int)
+    notes = []
     if getattr(image, "is_animated", False) and image.format != "MPO":  # a camera's JPEG, with its preview
         durations = np.array(
             [frame.load() and frame.info.get("duration", 0) for frame in ImageSequence.Iterator(image)]

@@ -14,7 +14,8 @@ from hpcmfp.readers.movies.settings import MovieSettings
 MOST_LABELS = 16  # a frame with more values is taken for grey footage
 LOSSY_NOTE = "The file is compressed with loss, so its near-black and near-white pixels are split at 128."
 
-_NEAR_BLACK, _NEAR_WHITE = 85, 170  # of 255
+_NEAR_BLACK = 85  # of 255: compression may move a mask's pixel a third of the way
+_NEAR_WHITE = 170
 _REFERENCE_FRAMES = 5
 _MOVIE_ADVICE = (
     "If its values or colours are labels, set movie.label to that of gas, and movie.solid_label to that of any grains. "
@@ -61,7 +62,9 @@ class Segmenter:
     last_pixels: np.ndarray | None = None  # of grey footage, corrected for the lamp
 
     def __init__(self, settings: MovieSettings, background: np.ndarray | None, visible: np.ndarray) -> None:
-        self._settings, self._background, self._visible = settings, background, visible
+        self._settings = settings
+        self._background = background
+        self._visible = visible
         self._is_dark = bool(settings.invert) == (background is None)
         self._limit: np.ndarray = np.array(settings.threshold, float)
         if background is not None:  # OD = -log10(I / I_background)

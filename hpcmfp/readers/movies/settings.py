@@ -1,11 +1,11 @@
 """How a file becomes a binary movie: the keys of [movie] that concern reading."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
 
+from hpcmfp.readers.movies.label_maps import Labels
 from hpcmfp.readers.movies.stored import Request
 
 Span = Annotated[list[int], Field(min_length=2, max_length=2)]  # the first and the last, both included
@@ -29,8 +29,8 @@ class MovieSettings(BaseModel):
     flip: bool = False
     crop: Annotated[list[Span], Field(min_length=2, max_length=3)] | None = None
     circle: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
-    label: list[float | str] | None = Field(default=None, min_length=1)
-    solid_label: list[float | str] | None = Field(default=None, min_length=1)
+    label: Labels | None = None
+    solid_label: Labels | None = None
     threshold: float | None = None
     optical_density: float | None = Field(default=None, gt=0, le=10)
     background: Path | None = None
@@ -53,17 +53,10 @@ class MovieSettings(BaseModel):
     def _ends_by_name(cls, value: Any) -> Any:
         return {"first": 0, "last": -1}.get(str(value).lower(), value)
 
-    @field_validator("never", "label", "solid_label", mode="before")
+    @field_validator("never", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return [value] if isinstance(value, int | float | str) else value
-
-    @field_validator("label", "solid_label")
-    @classmethod
-    def _values_or_colours(cls, labels: list[float | str] | None) -> list[float | str] | None:
-        if any(isinstance(label, str) and not re.fullmatch("#[0-9a-fA-F]{6}", label) for label in labels or ()):
-            raise ValueError('give a number, a colour such as "#8b0000", or a list of them')
-        return labels
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

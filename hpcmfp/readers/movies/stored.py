@@ -12,7 +12,8 @@ from hpcmfp.errors import InputError
 
 MAX_BYTES_IN_MEMORY = 2**32
 
-_SLAB_BYTES, _LARGEST_SLAB_BYTES = 2**22, 2**28
+_SLAB_BYTES = 2**22  # read at once, so that a long movie takes little memory
+_LARGEST_SLAB_BYTES = 2**28  # where the file's layout makes small slabs slow
 _LISTED = 12
 
 
@@ -93,7 +94,8 @@ def check_bytes(size: int) -> None:
 
 def in_slabs(array: Any, chunks: Sequence[int] | None = None) -> StoredArray:
     """Anything that is sliced like a NumPy array. Slabs cover whole chunks, so that each is unpacked only once."""
-    shape, dtype = tuple(array.shape), np.dtype(array.dtype)
+    shape = tuple(array.shape)
+    dtype = np.dtype(array.dtype)
     if dtype.kind not in "biuf":
         raise InputError(f"The array holds values of type {dtype}. Save one array of numbers or booleans.")
 

@@ -36,10 +36,12 @@ def _shades(pixels: np.ndarray, axes: str, page: Any, request: Request) -> np.nd
                 f"The TIFF file has {count} channels. Set movie.channel to the one that shows the gas, from 0 to "
                 f"{count - 1}: ImageJ's first channel is 0."
             )
-        pixels, axes = pixels.take(channel_index(request.channel, count), axes.index("C")), axes.replace("C", "")
+        pixels = pixels.take(channel_index(request.channel, count), axes.index("C"))
+        axes = axes.replace("C", "")
         request = replace(request, channel=None)
     if page.photometric == PHOTOMETRIC.PALETTE and not wants_indices(request, page.colormap.T):
-        pixels, axes = page.colormap.T[pixels.astype(int)] >> 8 * int(page.colormap.max() > 255), axes + "S"
+        pixels = page.colormap.T[pixels.astype(int)] >> 8 * int(page.colormap.max() > 255)
+        axes = axes + "S"
     elif request.as_shown and page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
         pixels = ~pixels if pixels.dtype == bool else (2**page.bitspersample - 1) - pixels
     if "S" in axes:
@@ -56,7 +58,8 @@ def open_tiff(path: Path, request: Request, opened: ExitStack) -> StoredArray:
     opened.callback(tifffile.logger().removeFilter, _raise_errors)
     file = opened.enter_context(tifffile.TiffFile(path))
     parts = [series for series in file.series if not series.keyframe.is_reduced]
-    series, page = parts[0], parts[0].keyframe
+    series = parts[0]
+    page = parts[0].keyframe
     check_bytes(page.nbytes)
     facts: dict[str, Any] = {
         "lossy": page.compression == COMPRESSION.JPEG,

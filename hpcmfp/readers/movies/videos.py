@@ -17,7 +17,8 @@ def _count_frames(file: Any) -> int:
     """FFmpeg reads a file that is cut short without complaint, so the count is held against the header."""
     video = file.streams.video[0]
     ticks: list[int] = []
-    shown, seconds = 0, 0.0
+    shown = 0
+    seconds = 0.0
     for packet in (packet for packet in file.demux() if packet.size):
         seconds = max(seconds, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
         if packet.stream is video and not packet.is_corrupt:

@@ -34,7 +34,8 @@ def _split(cell: str) -> tuple[str, float, float]:
     hour, minute, second = (float((clock[part] or "0").replace(",", ".")) for part in ("hour", "minute", "second"))
     if clock["half"] and hour <= 12:
         hour = hour % 12 + 12 * (clock["half"] == "p")
-    seconds, offset = 3600 * hour + 60 * minute + second, 0 if clock["zone"] else np.nan
+    seconds = 3600 * hour + 60 * minute + second
+    offset = 0 if clock["zone"] else np.nan
     if clock["sign"]:
         offset = int(clock["sign"] + "1") * (3600 * int(clock["hours"]) + 60 * int(clock["minutes"] or 0))
     return (text[: clock.start()] if seconds <= 86400 and max(minute, second) < 60 else ""), seconds, offset
@@ -111,15 +112,25 @@ def _from_days_of_year(name: str, years: Sequence[str], days: Sequence[str]) -> 
     return dates.strftime("%Y-%m-%d").tolist()
 
 
+def _has_year_month_day(columns: Mapping[str, Sequence[str]]) -> bool:
+    """And not a whole date that is followed by the hour and the minute."""
+    first = next(iter(columns.values()))
+    return len(columns) > 2 and first[0].isdigit() and len(first[0]) <= 4
+
+
 def _joined(columns: Mapping[str, Sequence[str]]) -> Sequence[str]:
     """From the columns of a date, and then those of a time of day. A date is one column, or two or three numbers."""
-    names, cells = list(columns), list(columns.values())
+    names = list(columns)
+    cells = list(columns.values())
     if len(cells) > 1 and _counts_days_of_year(columns):
-        dates, clocks = _from_days_of_year(names[1], *cells[:2]), cells[2:]
-    elif len(cells) > 2:
-        dates, clocks = list(map("-".join, zip(*cells[:3], strict=True))), cells[3:]
+        dates = _from_days_of_year(names[1], *cells[:2])
+        clocks = cells[2:]
+    elif _has_year_month_day(columns):
+        dates = list(map("-".join, zip(*cells[:3], strict=True)))
+        clocks = cells[3:]
     else:
-        dates, clocks = list(cells[0]), cells[1:]
+        dates = list(cells[0])
+        clocks = cells[1:]
     if not clocks:
         return dates
     has_minutes = len(clocks) == 1 and any(re.fullmatch(r"\d{3,4}", cell) for cell in clocks[0])
@@ -164,7 +175,7 @@ def read_times(
     if time_format:
         times, is_utc = _as_formatted(name, columns.values(), time_format)
     else:
-        times, is_utc = _times(name, _joined(columns), "ymd" if len(columns) > 2 else order)
+        times, is_utc = _times(name, _joined(columns), "ymd" if _has_year_month_day(columns) else order)
     _refuse_swapped(name, times)
     return times, is_utc
 

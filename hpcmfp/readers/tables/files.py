@@ -66,7 +66,8 @@ def _split(path: Path, text: bytes, separator: str) -> Iterator[Row]:
                 line = " ".join(field[0] for field in fields) if all(len(field) == 1 for field in fields) else line
             yield number, [quoted or bare for quoted, bare in SPACES[separator].findall(line)]
         return
-    reader, number = csv.reader(_lines(path, text), delimiter=separator, skipinitialspace=True), 0
+    reader = csv.reader(_lines(path, text), delimiter=separator, skipinitialspace=True)
+    number = 0
     for cells in reader:
         if reader.line_num > number + 1:
             swallowed = (line for cell in cells for line in cell.split("\n")[1:])

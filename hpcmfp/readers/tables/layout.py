@@ -61,7 +61,9 @@ def _layouts(rows: Rows, separator: str, wanted: set[str], names: Sequence[str] 
 
 def find_layout(path: Path, expected: Collection[str], names: Sequence[str] | None, sheet: str | None) -> Layout:
     """The header is the line that, under some separator, has most of the expected names and the body's width."""
-    sheets, wanted, best = open_table(path), set(map(fold, expected)) - {""}, []
+    sheets = open_table(path)
+    wanted = set(map(fold, expected)) - {""}
+    best = []
     for name, readings in sheets.items():
         if not (sheet and name) or fold(name) == fold(sheet):
             layouts = [each for mark, rows in readings.items() for each in _layouts(rows, mark, wanted, names)]
@@ -86,7 +88,8 @@ def _fitted(path: Path, layout: Layout, line: int, cells: list[str]) -> Row:
 
 def body(path: Path, layout: Layout) -> Iterator[Row]:
     """The rows of values, each at least as wide as the header."""
-    width, line = len(layout.header), 0
+    width = len(layout.header)
+    line = 0
     first: list[str] = []
     notes: list[Row] = []
     try:

@@ -33,8 +33,10 @@ class Records(NamedTuple):
 
 
 def _time_columns(table: Table) -> Sequence[str]:
-    if "date" in table and (clock := [name for name in ("time", "hour") if name in table]):
-        return "date", clock[0]
+    if "date" in table and "time" in table:
+        return "date", "time"
+    if "date" in table and "hour" in table:
+        return [name for name in ("date", "hour", "minute") if name in table]
     if named := [name for name in _TIME_NAMES if name in table]:
         return named[:1]
     if all(name in table for name in _CALENDAR[:3]):
@@ -129,7 +131,9 @@ def read_netcdf(
     import xarray as xr
 
     codes = [*MISSING_CODES, *(code for code in missing if not isinstance(code, str))]
-    values, units, axis = {}, {}, None
+    values = {}
+    units = {}
+    axis = None
     try:
         with xr.open_dataset(
             path, engine="netcdf4", decode_times=False, decode_timedelta=False, mask_and_scale=False

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, cast
 
 import dask.config
 from distributed import Client, Worker, WorkerPlugin
+from distributed.scheduler import WorkerState
 
 from hpcmfp.batch import dashboard
 from hpcmfp.batch.journal import Journal
+from hpcmfp.batch.timing import collect_garbage_seldom
 from hpcmfp.errors import RunError
 
 LOOPBACK = "127.0.0.1"
@@ -31,20 +33,25 @@ QUIET: dict[str, Any] = {
 WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
-class Member(NamedTuple):
+class WorkerStatus(NamedTuple):
     name: str
     address: str
     busy: bool
     cpu_seconds: float
 
+    @classmethod
+    def of(cls, state: WorkerState) -> "WorkerStatus":
+        return cls(str(state.name), state.address, bool(state.processing), state.metrics.get("cpu_seconds", 0.0))
 
-class _Manners(WorkerPlugin):
-    name = "hpcmfp-manners"
+
+class _WorkerSetup(WorkerPlugin):
+    name = "hpcmfp-setup"
 
     def setup(self, worker: Worker) -> None:
         before = time.process_time()
         worker.metrics["cpu_seconds"] = lambda _: time.process_time() - before
         if threading.current_thread() is threading.main_thread():  # the process is the worker's own
+            collect_garbage_seldom()
             faulthandler.enable(sys.__stderr__ or 2)
             # Closing lets long tasks save their state before SLURM's kill follows.
             signal.signal(signal.SIGTERM, lambda *_: worker.loop.add_callback(worker.close, nanny=False))
@@ -53,7 +60,8 @@ class _Manners(WorkerPlugin):
 class Pool:
     """Workers behind a client. As it stands this suits a user's own, which is theirs to look after."""
 
-    in_process, threads = False, 1
+    in_process = False
+    threads = 1
     dashboard_token: str | None = None
     latency = 60.0  # the seconds that a worker's file may take to show here, as on NFS
 
@@ -76,28 +84,29 @@ class Pool:
 class OwnPool(Pool):
     def __init__(self, client: Client, journal: Journal, held_cores: int) -> None:
         super().__init__(client)
-        self.journal, self.record, self._held_cores = journal, journal.record, held_cores
+        self.journal = journal
+        self.record = journal.record
+        self._held_cores = held_cores
         self.cluster = cast(Any, client.cluster)
         self.record.dashboard_port = self.cluster.scheduler.http_server.port
         self.dashboard_token = dashboard.serve(self.cluster.scheduler)
         journal.keep_token(self.dashboard_token)
-        self.members: list[Member] = []
+        self.workers: list[WorkerStatus] = []
         self._cpu_seconds: dict[str, float] = {}
         self._counted_at = time.monotonic()
 
     def count(self) -> None:
         """Look at the workers, and add to the record of core time."""
 
-        async def look() -> list[Member]:
+        async def look() -> list[WorkerStatus]:
             self.threads = self.cluster.scheduler.total_nthreads
-            return [
-                Member(str(state.name), state.address, bool(state.processing), state.metrics.get("cpu_seconds", 0.0))
-                for state in self.cluster.scheduler.workers.values()
-            ]
+            return list(map(WorkerStatus.of, self.cluster.scheduler.workers.values()))
 
-        self.members, now = self.client.sync(look), time.monotonic()
-        self._cpu_seconds |= {member.address: member.cpu_seconds for member in self.members}
-        self.record.workers, self.record.cpu_seconds = len(self.members), sum(self._cpu_seconds.values())
+        self.workers = self.client.sync(look)
+        now = time.monotonic()
+        self._cpu_seconds |= {worker.address: worker.cpu_seconds for worker in self.workers}
+        self.record.workers = len(self.workers)
+        self.record.cpu_seconds = sum(self._cpu_seconds.values())
         self.record.core_seconds += self._held_cores * (now - self._counted_at)
         self._counted_at = now
 
@@ -120,5 +129,5 @@ def connect(start: Callable[[], Any]) -> Iterator[Client]:
                 warnings.filterwarnings("ignore", "Port 8787 is already in use")  # Dask takes another, which is shown
                 cluster = start()
             with cluster, Client(cluster, set_as_default=False) as client:
-                client.register_plugin(_Manners())
+                client.register_plugin(_WorkerSetup())
                 yield client

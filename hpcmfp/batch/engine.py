@@ -32,7 +32,9 @@ class _ChunkWriter:
     rounds: Sequence[Round]
 
     def __call__(self, task: tuple[int, range]) -> None:
-        work, rows, worker = self.rounds[task[0]], task[1], get_worker()
+        work = self.rounds[task[0]]
+        rows = task[1]
+        worker = get_worker()
         if self.store.holds(work, rows):
             return
         closing = Status.closing, Status.closing_gracefully, Status.closed
@@ -60,7 +62,10 @@ class Engine:
         clock: DriverClock | None = None,
     ) -> None:
         self._clock = clock or DriverClock()
-        self.store, self._journal, self._start_pool, self._cores = store, journal, start_pool, cores
+        self.store = store
+        self._journal = journal
+        self._start_pool = start_pool
+        self._cores = cores
         self._pool: Pool | None = None
         self._stack = ExitStack()
         self._filled: list[str] = []
@@ -135,11 +140,14 @@ class Engine:
                 return _changed_at(checkpoints[0].parent if number is None else checkpoints[number])
             return None
 
-        study, record = self.store.attributes["identity"].get("study", "study"), self._journal.record
+        study = self.store.attributes["identity"].get("study", "study")
+        record = self._journal.record
         tasks = Tasks(self.pool, self._journal, f"{label} ({study})", items, saved_state)
         results: list[Any] = [None] * len(items)
-        record.stage, record.seconds_left = label, None
-        pace, total = Pace(len(items), checkpoints), done + len(items)
+        record.stage = label
+        record.seconds_left = None
+        pace = Pace(len(items), checkpoints)
+        total = done + len(items)
         record.driver_seconds = self._clock.seconds()
         with self._clock.stage(), progress_bar(label, done, total) as show, tasks.sent(function):
             for finished in tasks.results(fetch=not checkpoints):  # chunks are in the store

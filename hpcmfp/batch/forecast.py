@@ -49,7 +49,8 @@ def _cpu_seconds() -> float:
 
 def _row_seconds(work: Round) -> float:
     def timed(rows: int) -> float:
-        wall, cpu = time.perf_counter(), _cpu_seconds()
+        wall = time.perf_counter()
+        cpu = _cpu_seconds()
         work.compute(range(rows), _Unsaved())
         return computing_seconds(_cpu_seconds() - cpu, time.perf_counter() - wall)
 

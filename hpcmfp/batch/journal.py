@@ -21,7 +21,7 @@ import psutil
 from hpcmfp.errors import InputError, RunError
 
 FOLDER = "runs"
-BEAT_SECONDS = 2.0
+HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 60.0  # a driver on another machine is taken for dead after this long without a beat
 
 _LEAST_BEATS_WATCHED = 5  # before a store is taken over, however old the last beat looks
@@ -78,7 +78,8 @@ class Entry:
     @classmethod
     def read(cls, file: Path) -> "Entry":
         with file.open("rb") as stream:  # opening makes NFS look afresh, which stat does not
-            beat, text = os.fstat(stream.fileno()).st_mtime, stream.read()
+            beat = os.fstat(stream.fileno()).st_mtime
+            text = stream.read()
         try:
             saved = json.loads(text)
             return cls(file, Record(**{key.name: saved[key.name] for key in fields(Record) if key.name in saved}), beat)
@@ -109,7 +110,7 @@ class Entry:
         """A change of the record is a sign of life that needs no two clocks to agree."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            time.sleep(BEAT_SECONDS / 4)
+            time.sleep(HEARTBEAT_SECONDS / 4)
             now = Entry.read(self.file)
             if now != self:
                 return not now.record.ended
@@ -123,13 +124,13 @@ class Entry:
     def seems_running(self) -> bool:
         """For onlookers, who are answered at once if the last beat looks recent."""
         alive = self._alive()
-        return (self._lease_left > 0 or self._beats_within(2 * BEAT_SECONDS)) if alive is None else alive
+        return (self._lease_left > 0 or self._beats_within(2 * HEARTBEAT_SECONDS)) if alive is None else alive
 
     def holds_the_store(self) -> bool:
         alive = self._alive()
-        return (
-            self._beats_within(max(self._lease_left, _LEAST_BEATS_WATCHED * BEAT_SECONDS)) if alive is None else alive
-        )
+        if alive is not None:
+            return alive
+        return self._beats_within(max(self._lease_left, _LEAST_BEATS_WATCHED * HEARTBEAT_SECONDS))
 
     def token(self) -> str | None:
         """The secret part of the dashboard's address; None for all but the run's owner."""
@@ -170,9 +171,11 @@ class Cancelled(RunError):
 
 class Journal:
     def __init__(self, file: Path, submitted: bool) -> None:
-        self.file, self._started = file, time.monotonic()
+        self.file = file
+        self._started = time.monotonic()
         self.record = Record(_machine(), os.getpid(), psutil.Process().create_time(), submitted)
-        self.record.job, self.record.login = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_SUBMIT_HOST")
+        self.record.job = os.environ.get("SLURM_JOB_ID")
+        self.record.login = os.environ.get("SLURM_SUBMIT_HOST")
         self._saving = threading.Lock()
 
     def _text(self) -> str:
@@ -231,17 +234,18 @@ def _claim(store: Path, patience: float, submitted: bool) -> Journal:
                 f"{store} is in use by another run: process {last.record.pid} on {last.record.host}. "
                 "Follow it with `hpcmfp status`, or stop it with `hpcmfp cancel`."
             )
-        time.sleep(BEAT_SECONDS / 4)
+        time.sleep(HEARTBEAT_SECONDS / 4)
 
 
 @contextmanager
 def claim(store: Path, patience: float = 0, submitted: bool = False) -> Iterator[Journal]:
     """Own the store, waiting that many seconds for a driver that has it."""
-    journal, over = _claim(store, patience, submitted), threading.Event()
+    journal = _claim(store, patience, submitted)
+    over = threading.Event()
     record = journal.record
 
     def beat() -> None:
-        while not over.wait(BEAT_SECONDS):
+        while not over.wait(HEARTBEAT_SECONDS):
             journal.save()
 
     _OWNED.add(journal.file)
@@ -253,7 +257,8 @@ def claim(store: Path, patience: float = 0, submitted: bool = False) -> Iterator
         record.ended = "cancelled" if journal.cancelled else "interrupted"
         raise
     except BaseException as error:
-        record.ended, record.error = "failed", str(error) or repr(error)
+        record.ended = "failed"
+        record.error = str(error) or repr(error)
         raise
     finally:
         over.set()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from multiprocessing import spawn
 from typing import Any
@@ -25,7 +26,8 @@ def _without_main_script(name: str) -> dict[str, Any]:
 
 
 class _Threads(OwnPool):
-    in_process, latency = True, 0.0
+    in_process = True
+    latency = 0.0
 
     def close(self) -> None:
         self.client.sync(self.cluster.workers[0].heartbeat)  # for the last of its CPU time
@@ -33,6 +35,8 @@ class _Threads(OwnPool):
 
 
 class _Processes(OwnPool):
+    """No more are started than there have been tasks at once, as each takes seconds of CPU time and 200 MB."""
+
     latency = 0.0
 
     def __init__(self, client: Client, journal: Journal, cores: int) -> None:
@@ -40,10 +44,15 @@ class _Processes(OwnPool):
         spawn.get_preparation_data = _without_main_script
         self._closing = False
         self._nannies: dict[int, Nanny] = {}
-        loop = self.cluster.loop.asyncio_loop
-        self._keepers = [asyncio.run_coroutine_threadsafe(self._keep(number), loop) for number in range(cores)]
+        self._supervisors: list[Future[None]] = []
+        self._grow_to(1)
 
-    async def _keep(self, number: int) -> None:
+    def _grow_to(self, count: int) -> None:
+        loop = self.cluster.loop.asyncio_loop
+        for number in range(len(self._supervisors), count):
+            self._supervisors.append(asyncio.run_coroutine_threadsafe(self._supervise(number), loop))
+
+    async def _supervise(self, number: int) -> None:
         """A nanny restarts its worker, but gives up on one that dies while starting."""
         failed = 0
         while failed < _MOST_FAILED_STARTS and not self._closing:
@@ -57,8 +66,9 @@ class _Processes(OwnPool):
 
     def tend(self, tasks_left: int, progress: object) -> None:
         super().tend(tasks_left, progress)
-        if all(keeper.done() for keeper in self._keepers):
-            cause = self._keepers[0].exception() or "Is there memory for so many? Lower --workers."
+        self._grow_to(min(tasks_left, self._held_cores))
+        if all(supervisor.done() for supervisor in self._supervisors):
+            cause = self._supervisors[0].exception() or "Is there memory for so many? Lower --workers."
             raise RunError(f"Local workers keep dying as they start. {cause}")
 
     def close(self) -> None:

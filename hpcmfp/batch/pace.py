@@ -11,12 +11,14 @@ _READ_EVERY_SECONDS = 15.0
 
 class Pace:
     def __init__(self, tasks: int, checkpoints: Sequence[Path] = ()) -> None:
-        self._left, self._numbers = set(range(tasks)), {file: number for number, file in enumerate(checkpoints)}
+        self._left = set(range(tasks))
+        self._numbers = {file: number for number, file in enumerate(checkpoints)}
         self._folder = checkpoints[0].parent if checkpoints else None
         self._shares = self._read()
         self._work = tasks - sum(self._shares.values())
         self._first_seen: dict[int, tuple[float, float]] = {}  # a task's first new share, and when
-        self._slowest, self._worked = 0.0, 0.0
+        self._slowest = 0.0
+        self._worked = 0.0
         self._ticked_at = self._read_at = time.monotonic()
 
     def _read(self) -> dict[int, float]:
@@ -28,7 +30,9 @@ class Pace:
         self._shares.pop(number, None)
 
     def _follow_long_tasks(self) -> None:
-        before, self._shares, self._slowest = self._shares, self._read(), 0.0
+        before = self._shares
+        self._shares = self._read()
+        self._slowest = 0.0
         for number, share in self._shares.items():
             if share != before.get(number):
                 self._first_seen.setdefault(number, (share, self._worked))
@@ -39,7 +43,8 @@ class Pace:
     def seconds_left(self, threads: int) -> float | None:
         """Time spent waiting for workers is no guide, and is left out."""
         now = time.monotonic()
-        self._worked, self._ticked_at = self._worked + bool(threads) * (now - self._ticked_at), now
+        self._worked = self._worked + bool(threads) * (now - self._ticked_at)
+        self._ticked_at = now
         if now - self._read_at >= _READ_EVERY_SECONDS:
             self._read_at = now
             self._follow_long_tasks()

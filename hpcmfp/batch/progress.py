@@ -27,7 +27,8 @@ class _Saying(logging.Handler):
 @contextmanager
 def showing_notices() -> Iterator[None]:
     """Say what the layers below the engine log, such as that they are compiling."""
-    logger, handler = logging.getLogger("hpcmfp"), _Saying()
+    logger = logging.getLogger("hpcmfp")
+    handler = _Saying()
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -71,7 +72,8 @@ def progress_bar(label: str, done: int, total: int) -> Iterator[Callable[[int, f
         TextColumn("{task.description}"),
     )
     with Progress(*columns, console=console, refresh_per_second=2) as bar:
-        task, logged_at = bar.add_task("", completed=done, total=total, label=printable(label)), time.monotonic()
+        task = bar.add_task("", completed=done, total=total, label=printable(label))
+        logged_at = time.monotonic()
 
         def show(done: int, seconds_left: float | None) -> None:
             nonlocal logged_at

@@ -53,7 +53,8 @@ def _failed_starts(records: list[Record], live: list[slurm.Job]) -> list[dict[st
 
 
 def _dashboard(run: Entry) -> str | None:
-    record, here = run.record, socket.gethostname()
+    record = run.record
+    here = socket.gethostname()
     if not (record.dashboard_port and (token := run.token())):
         return None
     remote = record.logs or record.host != here
@@ -75,13 +76,17 @@ def _costs(records: list[Record], complete: bool) -> dict[str, float | None]:
 
 
 def status(store: Store) -> dict[str, Any]:
-    runs, progress = journal.history(store.path), store.progress()
-    records, failures = this_submission(runs), []
-    last, running = records[-1] if runs else Record(), _is_running(runs)
+    runs = journal.history(store.path)
+    progress = store.progress()
+    records = this_submission(runs)
+    failures = []
+    last = records[-1] if runs else Record()
+    running = _is_running(runs)
     try:
         live = live_jobs(store.path, runs)
     except RunError as error:
-        live, failures = [], [{"what": "SLURM's queue could not be read", "log_tail": str(error)}]
+        live = []
+        failures = [{"what": "SLURM's queue could not be read", "log_tail": str(error)}]
     failures = [failure for record in records for failure in record.failures] + failures
     if running:
         state = "running"

@@ -21,7 +21,8 @@ from hpcmfp.batch.store.checkpoint import Stopped
 from hpcmfp.batch.timing import computing_seconds
 from hpcmfp.errors import InputError, RunError
 
-_MOST_ERRORS, _MOST_CRASHES = 3, 5  # of one task
+_MOST_ERRORS = 3  # of one task. A passing fault, such as a stale file handle, deserves another try
+_MOST_CRASHES = 5  # of one task's workers. It is higher, as the task may not be to blame
 _TEND_SECONDS = 1.0
 
 # Workers that are threads of this process take their function from here, which spares the copies.
@@ -44,7 +45,8 @@ class _Payload(WorkerPlugin):
     def function(self) -> Callable[[Any], Any]:
         with self._lock:
             if self._function is None:
-                self._function, self._limits = pickle.loads(self._packed), threadpool_limits(1)
+                self._function = pickle.loads(self._packed)
+                self._limits = threadpool_limits(1)
         return self._function
 
     def teardown(self, worker: Worker) -> None:
@@ -54,7 +56,8 @@ class _Payload(WorkerPlugin):
 
 def _call(item: Any, payload: str) -> Any:
     worker = get_worker()
-    wall, cpu = time.perf_counter(), time.thread_time()
+    wall = time.perf_counter()
+    cpu = time.thread_time()
     function = _SHARED.get(payload) or worker.plugins[payload].function()  # type: ignore[attr-defined]
     result = function(item)
     # An event travels with the news that the task is done. Fetching a result would take a round trip of its own.
@@ -68,7 +71,10 @@ class Tasks:
     def __init__(
         self, pool: Pool, journal: Journal, name: str, items: Sequence[Any], saved_state: Callable[[int | None], object]
     ) -> None:
-        self._pool, self._journal, self._items, self._saved_state = pool, journal, items, saved_state
+        self._pool = pool
+        self._journal = journal
+        self._items = items
+        self._saved_state = saved_state
         self._id = uuid.uuid4().hex
         self._prefix = name.replace("-", " ")  # the dashboard shows a key up to its first hyphen
         self._running: dict[int, Future] = {}
@@ -127,7 +133,8 @@ class Tasks:
         task must return at once if its work is done.
         """
         self._submit(range(len(self._items)))
-        tend_at, untouched = 0.0, self._saved_state(None)
+        tend_at = 0.0
+        untouched = self._saved_state(None)
         while self._running:
             if time.monotonic() >= tend_at:
                 self._journal.check()
@@ -155,7 +162,10 @@ class Tasks:
                 future.add_done_callback(self._finished.put)
                 continue
             del self._running[number]
-            future.release() if fetch else self._shown.append(future)
+            if fetch:
+                future.release()
+            else:
+                self._shown.append(future)
             self._journal.record.advanced = True
             yield {number: result}
 

@@ -1,10 +1,17 @@
 """Time a run's parts in ways that neither a busy machine nor the number of cores distorts."""
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _LEAST_CPU_SHARE = 0.02  # work that uses less of a core is taken to be waiting, as for another program
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. By default, imports and compiling sweep their objects again and again."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def computing_seconds(cpu: float, wall: float) -> float:

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from hpcmfp.batch.progress import say, showing_notices
+from hpcmfp.batch.timing import collect_garbage_seldom
 from hpcmfp.cli import commands, signals
 from hpcmfp.cli.parser import build_parser
 from hpcmfp.errors import InputError, RunError
 
 _KEPT = "Finished chunks are kept: repeat the command to go on."
-_ALLOCATIONS_BETWEEN_COLLECTIONS = (
-    50_000  # Python's 700 makes imports and compiling sweep their objects again and again
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> int:
     """`main`, in a process of its own."""
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    collect_garbage_seldom()
     try:
         return main()
     finally:

@@ -91,7 +91,10 @@ def plan(arguments: Namespace) -> None:
     from hpcmfp.studies import planning
 
     found = planning.plan(arguments.config, arguments.out, arguments.workers, arguments.cluster, arguments.settings)
-    _print_json(found) if arguments.json else _print_lines(*run_texts.plan_lines(found))
+    if arguments.json:
+        _print_json(found)
+    else:
+        _print_lines(*run_texts.plan_lines(found))
 
 
 def submit(arguments: Namespace) -> None:
@@ -116,7 +119,10 @@ def status(arguments: Namespace) -> None:
     from hpcmfp.batch.store.store import Store
 
     found = status.status(Store(arguments.store))
-    _print_json(found) if arguments.json else _print_lines(*run_texts.status_lines(found))
+    if arguments.json:
+        _print_json(found)
+    else:
+        _print_lines(*run_texts.status_lines(found))
 
 
 def cancel(arguments: Namespace) -> None:

@@ -54,7 +54,8 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
     for job in status["jobs"]:
         groups[job["role"], job["state"], job["reason"]].append(job["id"])
     for (role, job_state, reason), ids in groups.items():
-        count, why = len(ids), f" ({reason})" * (reason != "None")
+        count = len(ids)
+        why = f" ({reason})" * (reason != "None")
         yield f"Jobs of the {role}: {count} {job_state.lower()}{why}: {' '.join(ids[:8])}{' ...' * (count > 8)}"
     if any(job["hopeless"] for job in status["jobs"]):
         yield "Such a job will never start. Run `hpcmfp cancel`, check the cluster profile, and submit again."

@@ -36,6 +36,7 @@ def _engine(processes: int, threads: int) -> Iterator[Engine]:
             journal.claim(store.path) as ours,
             Engine(store, ours, partial(local_pool, processes, True, ours, threads)) as engine,
         ):
+            engine.pool.tend(tasks_left=processes, progress=None)
             engine.pool.client.wait_for_workers(processes)
             _timed(engine, "warm", processes * threads, 1)
             yield engine

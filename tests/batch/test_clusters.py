@@ -49,6 +49,7 @@ def test_a_local_cluster_is_private(holds_gil):
     users_routes = {"distributed.scheduler.http.routes": ["distributed.http.scheduler.api", "distributed.http.proxy"]}
     with dask.config.set(users_routes), local_engine(holds_gil) as engine:
         client = engine.pool.client
+        engine.pool.tend(tasks_left=2, progress=None)
         wait_until(lambda: sum(client.nthreads().values()) == 2)
         assert listening_addresses([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
         site = f"http://127.0.0.1:{client.cluster.scheduler.http_server.port}"
@@ -82,6 +83,15 @@ def test_a_local_cluster_is_private(holds_gil):
         assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 
 
+def test_worker_processes_are_started_only_for_tasks():
+    with local_engine(holds_gil=True) as engine:
+        engine.map("one", abs, [-1])
+        assert len(engine.pool._nannies) == 1
+        engine.map("many", abs, range(9))
+        wait_until(lambda: len(engine.pool.client.nthreads()) == 2)
+
+
+@pytest.mark.slow
 def test_the_dashboard_shows_the_studys_tasks(browser):
     write_gated_study()
     with driver(*RUN, "--workers", "1") as run:

@@ -34,10 +34,12 @@ from tests.batch.gated import (
 from tests.support import hpcmfp, refusal, succeed
 
 
+@pytest.mark.slow
 def test_random_kills_of_workers_and_drivers_change_no_bit():
     assert survive_kills(Path.cwd(), kills=4, seed=0).total() == 4
 
 
+@pytest.mark.slow
 def test_a_store_has_one_driver_until_it_is_cancelled():
     write_gated_study()
     with driver(*RUN, "--workers", "1") as run:
@@ -166,6 +168,7 @@ def test_a_chunk_that_is_damaged_during_the_run_is_computed_again():
     assert fill(compute) == [0, 1, 4, 9, 16, 25] and len(calls) == 4
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_run_and_loses_nothing():
     """A limit on the size of files stands in for it: writes are cut short and then fail, in the driver too."""
     write_gated_study()
@@ -190,7 +193,7 @@ def elsewhere(store):
 
 @pytest.fixture
 def _quick_beats(monkeypatch):
-    monkeypatch.setattr(journal, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(journal, "HEARTBEAT_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize("skew", [0, -70, 70, -7200])

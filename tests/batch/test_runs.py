@@ -139,6 +139,7 @@ def test_a_newer_format_is_refused():
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     write_study([6] * 12, 'method = "plain"\nmembers = 40000\nchunk_size = 400', reinvasion=False)
     succeed("run", "study.toml", "--out", "undisturbed")
@@ -153,6 +154,7 @@ def test_a_stopped_run_resumes_to_the_same_result(stop, code):
     assert as_json("report", "store") == as_json("report", "undisturbed")
 
 
+@pytest.mark.slow
 def test_a_suspended_run_goes_on(monkeypatch):
     """Dask drops a worker that has been silent for this long, or for five seconds."""
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL", "1s")

@@ -71,6 +71,7 @@ def test_slurm_gives_the_local_result_and_stays_on_loopback():
         ("history", "elastic", ["match.runs=120", "perturbations.count=24"]),
     ],
 )
+@pytest.mark.slow
 def test_a_submitted_catchment_study_equals_the_local_run(example, mode, settings):
     write_example(example, Path())
     Path("profile.toml").write_text(f'{PROFILE}mode = "{mode}"')
@@ -89,6 +90,7 @@ def children_of(process):
         return []
 
 
+@pytest.mark.slow
 def test_lost_jobs_are_replaced_and_never_count_against_a_task():
     write_gated_study()
     Path("profile.toml").write_text(ONE_JOB)
@@ -112,6 +114,7 @@ def test_lost_jobs_are_replaced_and_never_count_against_a_task():
     assert [part for part in ("(CANCELLED)", "(PREEMPTED)", "(HELD)") if part not in log] == []
 
 
+@pytest.mark.slow
 def test_a_submitted_study_outlives_its_time_limit_and_a_killed_driver():
     write_gated_study()
     Path("profile.toml").write_text(ONE_JOB)
@@ -135,6 +138,7 @@ def test_a_submitted_study_outlives_its_time_limit_and_a_killed_driver():
     assert "nothing was submitted" in succeed("submit", "moved.toml", *RUN[2:], "--out", store)
 
 
+@pytest.mark.slow
 def test_one_allocation_submits_nothing_from_a_job_and_outlives_preemption():
     write_gated_study()
     Path("profile.toml").write_text(PROFILE + forbid_submitting_from_jobs() + 'mode = "allocation"\ncontinuations = 2')
@@ -147,6 +151,7 @@ def test_one_allocation_submits_nothing_from_a_job_and_outlives_preemption():
     assert not Path("forbidden").exists()
 
 
+@pytest.mark.slow
 def test_cancel_and_ctrl_c_leave_no_job_and_no_key():
     write_gated_study()
     Path("profile.toml").write_text(
@@ -201,6 +206,7 @@ def test_plan_prints_scripts_that_honour_jobqueue_yaml():
     assert not list(Path().glob("store*"))
 
 
+@pytest.mark.slow
 def test_a_site_that_forbids_submitting_from_a_job_is_told_of_the_other_mode():
     write_study()
     Path("profile.toml").write_text(PROFILE + forbid_submitting_from_jobs())
@@ -235,6 +241,7 @@ def test_a_bad_profile_is_refused(profile, message):
     assert message in refusal(*RUN)
 
 
+@pytest.mark.slow
 def test_the_sbatch_scripts_run_an_annealed_study():
     write_study([2] * 5, "")
     succeed("run", "study.toml", "--out", "local")

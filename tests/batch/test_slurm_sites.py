@@ -48,6 +48,7 @@ def tend_until(pool, condition):
     wait_until(lambda: pool.tend(100, None) or condition(), 30)
 
 
+@pytest.mark.slow
 def test_a_submitted_study_finishes_under_a_cap_of_three_with_a_flaky_controller(monkeypatch):
     write_gated_study()
     Path("profile.toml").write_text(PROFILE)
@@ -67,6 +68,7 @@ def test_a_submitted_study_finishes_under_a_cap_of_three_with_a_flaky_controller
     assert any("will be asked again" in log.read_text() for log in Path("store-jobs").glob("*.log"))
 
 
+@pytest.mark.slow
 def test_under_a_cap_of_one_the_driver_does_the_work_and_hands_over_at_its_time_limit(monkeypatch):
     write_gated_study()
     Path("profile.toml").write_text(ONE_JOB)
@@ -101,6 +103,7 @@ def test_workers_go_in_arrays_as_far_as_the_site_allows(store, monkeypatch, site
         assert all("limit on jobs" in failure["what"] for failure in ours.record.failures)
 
 
+@pytest.mark.slow
 def test_an_outage_is_borne_for_its_hour_and_leaves_no_stray_job(store, monkeypatch):
     wrap(monkeypatch, "squeue", f"{the_first(4, 'asked')} && {{ {TIMED_OUT}; }}")
     lost_answer = '(( $(wc -l <$here/sent) == 7 )) && $real "$@" >/dev/null'
@@ -124,7 +127,7 @@ def test_an_allocation_bears_an_outage_but_not_workers_that_keep_failing(store, 
     profile = Profile(WAITING | {"mode": "allocation"}, store)
     with journal.claim(store) as ours, slurm_pool(profile, ours) as pool, pytest.raises(RunError, match="such module"):
         tend_until(pool, lambda: False)
-    assert len(Path("steps").read_text()) == 5 + elastic.STRIKES
+    assert len(Path("steps").read_text()) == 5 + elastic.MOST_FAILED_JOBS
 
 
 @pytest.mark.parametrize("named_in", ["profile", "environment"])

@@ -14,7 +14,7 @@ from hpcmfp.batch.clusters import OwnPool
 from hpcmfp.batch.journal import Journal
 from hpcmfp.batch.slurm import commands as slurm
 from hpcmfp.batch.slurm.calls import OUTAGE_SECONDS, call, patiently
-from hpcmfp.batch.slurm.elastic import SILENT_SECONDS, STRIKES
+from hpcmfp.batch.slurm.elastic import MOST_FAILED_JOBS, SILENT_SECONDS
 from hpcmfp.batch.slurm.profile import Profile, node_of
 from hpcmfp.errors import RunError
 
@@ -28,10 +28,11 @@ class Allocation(OwnPool):
         ask = partial(call, "scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"])
         self._nodes = patiently(ask, OUTAGE_SECONDS, journal.check).split()
         super().__init__(client, journal, len(self._nodes) * profile.cores)
-        self._profile, self._progress = profile, object()
+        self._profile = profile
+        self._progress = object()
         self._worker_command = profile.worker_command()
         self._steps: dict[str, subprocess.Popen[bytes]] = {}
-        self._strikes: Counter[str] = Counter()
+        self._failed_in_a_row: Counter[str] = Counter()
         self._present_at: dict[str, float] = {}
         self._answered_at = time.monotonic()
         self._launch_at = time.monotonic()
@@ -52,12 +53,12 @@ class Allocation(OwnPool):
     def tend(self, tasks_left: int, progress: object) -> None:
         super().tend(tasks_left, progress)
         now = time.monotonic()
-        for node in {node_of(member.name) for member in self.members}:
+        for node in {node_of(worker.name) for worker in self.workers}:
             self._present_at[node] = now
             if progress != self._progress:
-                self._strikes[node] = 0
+                self._failed_in_a_row[node] = 0
         self._progress = progress
-        if self.members:
+        if self.workers:
             self._answered_at = now
         for node, step in list(self._steps.items()):
             if step.poll() is not None:
@@ -66,14 +67,14 @@ class Allocation(OwnPool):
                 if _NO_STEP.search(log.splitlines()[-1]) and now - self._answered_at < OUTAGE_SECONDS:
                     self._launch_at = now + min(now - self._answered_at, _LONGEST_PAUSE_SECONDS)
                 else:
-                    self._strikes[node] += 1
+                    self._failed_in_a_row[node] += 1
                 self.journal.note_failure(f"The workers on {node} ended with code {step.returncode}", log)
             elif now - self._present_at[node] > SILENT_SECONDS:
                 step.terminate()
         for node in self._nodes:
-            if node not in self._steps and self._strikes[node] < STRIKES and now >= self._launch_at:
+            if node not in self._steps and self._failed_in_a_row[node] < MOST_FAILED_JOBS and now >= self._launch_at:
                 self._launch(node)
-        if all(self._strikes[node] >= STRIKES for node in self._nodes) and not self._steps:
+        if all(self._failed_in_a_row[node] >= MOST_FAILED_JOBS for node in self._nodes) and not self._steps:
             raise RunError(f"Workers keep ending on every node.\n{self.record.failures[-1]['log_tail']}")
 
     def close(self, handing_over: bool) -> None:

@@ -15,12 +15,14 @@ from hpcmfp.batch import journal
 from hpcmfp.batch.slurm.calls import NoAnswer, call
 from hpcmfp.errors import InputError, RunError
 
-DRIVER, WORKERS = "driver", "workers"
+DRIVER = "driver"
+WORKERS = "workers"
 LIMITS_ADVICE = (
     "Check `jobs`, `walltime`, `cores`, `memory` and `queue` in the cluster profile against the site's limits."
 )
 
-_TAIL_LINES, _TAIL_BYTES = 15, 4000
+_TAIL_LINES = 15  # of a log, which is enough for a traceback
+_TAIL_BYTES = 4000
 _FAILED = "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"
 _ENDED = *_FAILED, "COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "REVOKED", "SPECIAL_EXIT"
 # Reasons for which a pending job will wait for ever.

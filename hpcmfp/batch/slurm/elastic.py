@@ -20,7 +20,7 @@ from hpcmfp.batch.slurm.profile import Profile, job_of
 from hpcmfp.batch.slurm.submitter import Submitter
 from hpcmfp.errors import RunError
 
-STRIKES = 3  # jobs that may come to nothing, one after another
+MOST_FAILED_JOBS = 3  # in a row, after which the fault is taken to be ours and not a node's
 SILENT_SECONDS = 600.0  # that a running job may be without a worker
 IDLE_SECONDS = 300.0  # after which a job that is not needed is given back
 
@@ -47,8 +47,8 @@ class Elastic(OwnPool):
         self._addresses: dict[str, list[str]] = defaultdict(list)  # of each worker's lives
         self._failed: set[str] = set()
         self._progress: object = None
-        self._strikes = 0
-        self._complaint = ""
+        self._failed_in_a_row = 0
+        self._last_failure = ""
         self._answered_at = self._poll_at = time.monotonic()
         self._refused_since: float | None = None
         self._interval = _POLL_SECONDS[0]
@@ -82,21 +82,26 @@ class Elastic(OwnPool):
 
     def tend(self, tasks_left: int, progress: object) -> None:
         super().tend(tasks_left, progress)
-        now, wanted = time.monotonic(), min(self._profile.jobs, math.ceil(tasks_left / self._profile.cores))
+        now = time.monotonic()
+        wanted = min(self._profile.jobs, math.ceil(tasks_left / self._profile.cores))
         if progress != self._progress:
-            self._progress, self._strikes = progress, 0
-        for member in self.members:
-            self._note_life(member.name, member.address)
-            if watched := self._jobs.get(job_of(member.name)):
+            self._progress = progress
+            self._failed_in_a_row = 0
+        for worker in self.workers:
+            self._note_life(worker.name, worker.address)
+            if watched := self._jobs.get(job_of(worker.name)):
                 if not watched.connected:
                     self._submitter.shorten_pauses()
-                watched.connected, watched.present_at = True, now
-                watched.busy_at = now if member.busy else watched.busy_at
-        if len(self.members) < self._seen[0] or wanted > self._seen[1]:
-            self._poll_at, self._interval = now, _POLL_SECONDS[0]
-        self._seen = len(self.members), wanted
+                watched.connected = True
+                watched.present_at = now
+                watched.busy_at = now if worker.busy else watched.busy_at
+        if len(self.workers) < self._seen[0] or wanted > self._seen[1]:
+            self._poll_at = now
+            self._interval = _POLL_SECONDS[0]
+        self._seen = len(self.workers), wanted
         if now >= self._poll_at:
-            self._poll_at, self._interval = now + self._interval, min(1.3 * self._interval, _POLL_SECONDS[1])
+            self._poll_at = now + self._interval
+            self._interval = min(1.3 * self._interval, _POLL_SECONDS[1])
             if (queue := self._read_queue()) is not None:
                 self._review(queue, wanted)
                 self._top_up(queue, wanted)
@@ -106,14 +111,15 @@ class Elastic(OwnPool):
         try:
             queue = {job.id: job for job in slurm.jobs(self._profile.store)}
         except RunError:
-            if self.members:  # the hour begins when the last worker goes
+            if self.workers:  # the hour begins when the last worker goes
                 self._answered_at = time.monotonic()
             if time.monotonic() - self._answered_at < OUTAGE_SECONDS:
                 return None
             raise
         self._answered_at = time.monotonic()
         for number in self._jobs.keys() & queue.keys():
-            job, watched = queue[number], self._jobs[number]
+            job = queue[number]
+            watched = self._jobs[number]
             since = job.seconds - watched.seconds if job.seconds >= watched.seconds else job.seconds  # if requeued
             self.record.core_seconds += job.cores * since
             watched.seconds = job.seconds
@@ -133,11 +139,11 @@ class Elastic(OwnPool):
             if job is None:
                 # A member of an array that is cancelled as it waits leaves no record.
                 never_began = "_" in number and not slurm.log_file(self._profile.logs, number).exists()
-                self._bury(number, "CANCELLED" if never_began else "GONE", False)
+                self._note_end(number, "CANCELLED" if never_began else "GONE", False)
             elif job.ended:
-                self._bury(number, job.state, job.failed)
+                self._note_end(number, job.state, job.failed)
             elif job.held:
-                self._bury(number, "HELD", True)
+                self._note_end(number, "HELD", True)
                 self._give_back(job)
             elif job.hopeless:
                 raise RunError(f"Job {number} cannot start: SLURM says {job.reason}. {slurm.LIMITS_ADVICE}")
@@ -145,21 +151,23 @@ class Elastic(OwnPool):
                 watched.present_at = watched.busy_at = now
                 watched.progress = self._progress if job.state == "PENDING" else watched.progress
             elif now - watched.present_at > SILENT_SECONDS:
-                self._bury(number, "SILENT", True)
+                self._note_end(number, "SILENT", True)
                 self._give_back(job)
             elif now - watched.busy_at > IDLE_SECONDS and len(self._jobs) > wanted:
                 del self._jobs[number]
                 self._give_back(job)
-        if self._strikes >= STRIKES * (self._profile.jobs if self.members else 1):
-            raise RunError(self._complaint)
+        if self._failed_in_a_row >= MOST_FAILED_JOBS * (self._profile.jobs if self.workers else 1):
+            raise RunError(self._last_failure)
 
     def _give_back(self, job: slurm.Job) -> None:
         with suppress(RunError):  # it is tried again at the end
             slurm.cancel([job])
 
-    def _bury(self, number: str, state: str, failed: bool) -> None:
-        watched, log = self._jobs.pop(number), slurm.log_tail(self._profile.logs, number)
-        self._poll_at, self._interval = time.monotonic(), _POLL_SECONDS[0]
+    def _note_end(self, number: str, state: str, failed: bool) -> None:
+        watched = self._jobs.pop(number)
+        log = slurm.log_tail(self._profile.logs, number)
+        self._poll_at = time.monotonic()
+        self._interval = _POLL_SECONDS[0]
         say(f"Job {number} has ended ({state}).")
         if watched.inherited and not watched.connected:  # it started between two drivers
             return
@@ -170,14 +178,14 @@ class Elastic(OwnPool):
             return
         if not watched.connected:
             advice = "If its workers could not reach the scheduler, set `interface`."
-            self._setback(f"Job {number} ended ({state}) before it did any work. {advice}\n{log}")
+            self._count_failure(f"Job {number} ended ({state}) before it did any work. {advice}\n{log}")
         elif watched.progress == self._progress:
             advice = "Raise `walltime`." if state == "TIMEOUT" else "If they ran out of memory, raise `memory`."
-            self._setback(f"Jobs keep ending ({state}) before any task is done. {advice}\n{log}")
+            self._count_failure(f"Jobs keep ending ({state}) before any task is done. {advice}\n{log}")
 
-    def _setback(self, complaint: str) -> None:
-        self._strikes += 1
-        self._complaint = complaint
+    def _count_failure(self, complaint: str) -> None:
+        self._failed_in_a_row += 1
+        self._last_failure = complaint
         self._submitter.pause()
 
     def _top_up(self, queue: dict[str, slurm.Job], wanted: int) -> None:
@@ -212,7 +220,7 @@ class Elastic(OwnPool):
             if self._own_workers.poll() is None:
                 return
             log = slurm.log_tail(self._profile.logs, self.record.job or "")
-            self._setback(f"No worker job can be queued, and those in the driver's own job keep ending.\n{log}")
+            self._count_failure(f"No worker job can be queued, and those in the driver's own job keep ending.\n{log}")
         command = self._profile.worker_command(cores=max(self._held_cores, 1))
         self._own_workers = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
@@ -220,7 +228,7 @@ class Elastic(OwnPool):
         """Once SLURM has taken a job of this script, any later refusal is taken for an outage."""
         self.journal.note_failure("A job could not be submitted", str(error))
         if not (isinstance(error, NoAnswer) or self._ever_watched):
-            self._setback(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
+            self._count_failure(f"A job could not be submitted: {error}{slurm.advice_inside_a_job()}")
             return
         self._submitter.pause()
         if self._jobs or self._refused_since is None:
@@ -230,8 +238,10 @@ class Elastic(OwnPool):
 
     def _cancel_workers(self, handing_over: bool) -> None:
         jobs = slurm.live_jobs(self._profile.store)
-        heir = handing_over and slurm.spares(jobs)
-        slurm.cancel(job for job in jobs if job.role == slurm.WORKERS and not (heir and job.state == "PENDING"))
+        workers = [job for job in jobs if job.role == slurm.WORKERS]
+        if handing_over and slurm.spares(jobs):  # the next driver takes over their places in the queue
+            workers = [job for job in workers if job.state != "PENDING"]
+        slurm.cancel(workers)
 
     def close(self, handing_over: bool) -> None:
         if self._own_workers:

@@ -34,7 +34,9 @@ def _keys(folder: Path) -> Iterator[Security]:
     shutil.rmtree(folder, ignore_errors=True)  # a killed driver's
     folder.mkdir(0o700)
     try:
-        made, key, certificate = Security.temporary(), folder / "key.pem", folder / "cert.pem"
+        made = Security.temporary()
+        key = folder / "key.pem"
+        certificate = folder / "cert.pem"
         for file, text in (key, made.tls_worker_key), (certificate, made.tls_worker_cert):
             file.touch(0o600)
             file.write_text(text)
@@ -60,7 +62,8 @@ def _cluster(profile: Profile, security: Security) -> SpecCluster:
 @contextmanager
 def slurm_pool(profile: Profile, journal: Journal) -> Iterator[Pool]:
     profile.logs.mkdir(0o755, parents=True, exist_ok=True)
-    journal.record.logs, journal.record.keys = str(profile.logs), str(profile.keys)
+    journal.record.logs = str(profile.logs)
+    journal.record.keys = str(profile.keys)
     journal.save()  # before there is anything for `cancel` to clear away
     with _keys(profile.keys) as security, connect(lambda: _cluster(profile, security)) as client:
         pool = (Elastic if profile.elastic else Allocation)(client, journal, profile)

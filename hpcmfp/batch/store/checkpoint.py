@@ -32,7 +32,9 @@ def saved_share(file: Path) -> float:
 
 class Checkpoint:
     def __init__(self, file: Path, stopping: Callable[[], bool]) -> None:
-        self._file, self._stopping, self._saved_at = file, stopping, time.monotonic()
+        self._file = file
+        self._stopping = stopping
+        self._saved_at = time.monotonic()
 
     def load(self) -> State | None:
         try:

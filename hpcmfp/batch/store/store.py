@@ -24,7 +24,8 @@ __all__ = ["Output", "Round", "Store", "Variable"]
 _MANIFEST = "seal"  # the attribute that names the arrays which the driver wrote in a group, with their checksum
 _CHECKPOINTS = "checkpoints"
 _LIBRARIES = "numpy", "numba", "scipy", "dask", "zarr"
-_FEW_CHUNKS, _MOST_FILES = 256, 4096  # in a round that has grown
+_FEW_CHUNKS = 256  # a round that has grown keeps its chunk size up to this many chunks
+_MOST_FILES = 4096  # or up to this many files, if its chunks are not far too small
 
 
 @dataclass(frozen=True)
@@ -205,7 +206,10 @@ class Store:
         """Of writers that were killed, or found the disk full."""
         for parent, folders, files in os.walk(self.path):
             for draft in (Path(parent, name) for name in folders + files if name.endswith(drafts.SUFFIX)):
-                shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+                if draft.is_dir():
+                    shutil.rmtree(draft)
+                else:
+                    draft.unlink(missing_ok=True)
 
     def finish(self, result: dict[str, Any], variables: dict[str, Variable], config: dict[str, Any]) -> None:
         self.forget_result()

@@ -15,14 +15,18 @@ if TYPE_CHECKING:
 
 
 class Result(dict[str, Any]):
-    """The mapping that `hpcmfp report --json` prints. A notebook displays it as the report."""
+    """A study's result: the mapping that `hpcmfp report --json` prints. A notebook displays it as the report.
+
+    Attributes:
+        store: The path of the study's store.
+    """
 
     def __init__(self, values: dict[str, Any], store: Path) -> None:
         super().__init__(values)
         self.store = store
 
     def to_xarray(self) -> "Dataset":
-        """The store's arrays."""
+        """Open the arrays at the root of the store."""
         import xarray
 
         return xarray.open_zarr(self.store)

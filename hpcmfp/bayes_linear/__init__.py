@@ -1,7 +1,20 @@
 """Bayes linear adjustment, emulators, history matching and forecasts."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
+    from hpcmfp.bayes_linear.adjustment import Beliefs as Beliefs
+    from hpcmfp.bayes_linear.adjustment import adjust as adjust
+    from hpcmfp.bayes_linear.designs import latin_hypercube as latin_hypercube
+    from hpcmfp.bayes_linear.designs import space_filling as space_filling
+    from hpcmfp.bayes_linear.emulator import Emulator as Emulator
+    from hpcmfp.bayes_linear.failures import Failures as Failures
+    from hpcmfp.bayes_linear.forecasts import forecast as forecast
+    from hpcmfp.bayes_linear.implausibility import Cut as Cut
+    from hpcmfp.bayes_linear.implausibility import Target as Target
+    from hpcmfp.bayes_linear.prior import Prior as Prior
+    from hpcmfp.bayes_linear.region import Region as Region
 
 # Imported on first use, so that a design does not pay for SciPy.
 _HOMES = {
@@ -19,6 +32,10 @@ _HOMES = {
 }
 
 __all__ = [*_HOMES]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,19 @@ _NEGLIGIBLE = 1e-12  # an eigenvalue of a correlation matrix
 
 
 class Beliefs(NamedTuple):
-    expectation: np.ndarray  # (quantity,)
-    variance: np.ndarray  # (quantity, quantity)
+    """What is believed about n quantities.
+
+    Attributes:
+        expectation: Their expectations, of shape (n,).
+        variance: Their variance matrix, of shape (n, n).
+    """
+
+    expectation: np.ndarray
+    variance: np.ndarray
 
     @property
     def sd(self) -> np.ndarray:
+        """Their standard deviations."""
         return np.sqrt(np.maximum(np.diag(self.variance), 0.0))
 
 
@@ -33,10 +41,18 @@ def whitener(variance: np.ndarray) -> np.ndarray:
 
 
 def adjust(expectation: ArrayLike, variance: ArrayLike, observed: ArrayLike) -> Beliefs:
-    """Beliefs about every quantity, adjusted by those whose `observed` value is not NaN.
+    """Adjust beliefs about some quantities y by observing some of them, z.
 
-    E_z[y] = E(y) + Cov(y, z) Var(z)^-1 (z - E(z)) and Var_z[y] = Var(y) - Cov(y, z) Var(z)^-1 Cov(z, y).
-    Var(z) may be singular.
+    The adjusted expectation is E(y) + Cov(y, z) Var(z)⁻¹ (z - E(z)), and the adjusted variance is
+    Var(y) - Cov(y, z) Var(z)⁻¹ Cov(z, y). Var(z) may be singular.
+
+    Args:
+        expectation: The prior expectation of each of the n quantities.
+        variance: Their n by n variance matrix.
+        observed: The value of each, with NaN for those that are not observed.
+
+    Returns:
+        The adjusted beliefs about all n.
     """
     mean, joint, values = (np.asarray(array, float) for array in (expectation, variance, observed))
     if mean.ndim != 1 or values.shape != mean.shape or joint.shape != mean.shape * 2:

@@ -9,7 +9,9 @@ from hpcmfp.numerics.jit import inline, kernel
 from hpcmfp.numerics.lanes import LANES, Lanes, load_at, splat, sqrt, store_at
 from hpcmfp.numerics.vector_math import exp, maximum, minimum
 
-_GAUSSIAN, _MATERN, _MATERN_SLOPE = 0, 1, 2
+_GAUSSIAN = 0
+_MATERN = 1
+_MATERN_SLOPE = 2
 _FARTHEST = 200.0  # products of smaller correlations would be subnormal numbers, which are slow
 _CACHED_VALUES = 2**15
 

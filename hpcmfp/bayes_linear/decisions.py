@@ -11,9 +11,11 @@ from hpcmfp.bayes_linear.implausibility import Target, error_correlation, varian
 _DRAWS = 8000
 
 
-class Outlook(NamedTuple):
+class Risk(NamedTuple):
+    """The loss under one choice."""
+
     losses: np.ndarray  # (draw,); draw i is the same world under every choice
-    doubt: float  # the sd of their mean that is due to the emulators
+    emulator_sd: float  # how far the emulators' errors could move their mean
 
 
 class Ranking(NamedTuple):
@@ -50,25 +52,25 @@ def adjusted_draws(targets: Sequence[Target], x: np.ndarray, correlation: np.nda
     return system + (observed[seen] - gauged) @ root @ (centred @ root).T.dot(system - system.mean(axis=0))
 
 
-def outlook(
+def risk(
     targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray, loss: Callable[[np.ndarray], np.ndarray]
-) -> Outlook:
+) -> Risk:
     """For a sample x of the region, whose decision inputs are set to one choice. `loss` takes (draw, target)."""
     draws = adjusted_draws(targets, x, correlation)
-    doubts = []
+    emulator_sds = []
     for target, direction in zip(targets, np.eye(len(targets)), strict=True):
         if np.isnan(target.observed):  # at worst, its emulator errs the same way all over the region
             shift = direction * np.sqrt(target.emulator.predict_mean(target.inputs(x))[1].mean())
-            doubts.append(np.mean(loss(draws + shift) - loss(draws - shift)) / 2)
-    return Outlook(loss(draws), float(np.linalg.norm(doubts)))
+            emulator_sds.append(np.mean(loss(draws + shift) - loss(draws - shift)) / 2)
+    return Risk(loss(draws), float(np.linalg.norm(emulator_sds)))
 
 
-def rank(outlooks: Sequence[Outlook]) -> Ranking:
+def rank(risks: Sequence[Risk]) -> Ranking:
     """A choice is tied if its expected loss is within 2 sd of the least, counting emulator and sampling error."""
-    losses = np.array([one.losses for one in outlooks])
-    doubts = np.array([one.doubt for one in outlooks])
+    losses = np.array([one.losses for one in risks])
+    emulator_sds = np.array([one.emulator_sd for one in risks])
     best = int(losses.mean(axis=1).argmin())
     excess = losses - losses[best]
     independent = losses.shape[1] / 4  # draws share their points, and come in opposite pairs
-    sd = np.sqrt(doubts**2 + doubts[best] ** 2 + excess.var(axis=1) / independent)
+    sd = np.sqrt(emulator_sds**2 + emulator_sds[best] ** 2 + excess.var(axis=1) / independent)
     return Ranking(best, excess.mean(axis=1) <= 2 * sd, np.mean(excess < 0, axis=1))

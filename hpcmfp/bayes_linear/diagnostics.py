@@ -14,22 +14,31 @@ def sd_distance(difference: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 
 class Diagnostics(NamedTuple):
+    """Runs beside an emulator's predictions of them.
+
+    Attributes:
+        simulated: The output of each run.
+        expectation: The emulator's expectation there.
+        variance: The emulator's variance there.
+    """
+
     simulated: np.ndarray
     expectation: np.ndarray
     variance: np.ndarray
 
     @property
     def errors(self) -> np.ndarray:
-        """Simulated less expected, in sd."""
+        """Each run's output less its expectation, in standard deviations."""
         difference = self.simulated - self.expectation
         return np.copysign(sd_distance(difference, self.variance), difference)
 
     @property
     def rmse(self) -> float:
+        """The root mean square error, in the output's units."""
         return float(np.sqrt(np.mean((self.simulated - self.expectation) ** 2)))
 
     def within(self, sd: float) -> float:
-        """The share of runs that are predicted to within so many sd."""
+        """The share of the runs that are predicted to within `sd` standard deviations."""
         return float(np.mean(np.abs(self.errors) <= sd))
 
     def needed_widening(self) -> float:

@@ -36,20 +36,31 @@ _one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="bla
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Emulator:
-    """A prior, adjusted by the runs (x, y). `fit` estimates the prior as well.
+    """A quick stand-in for one output of a simulator, which knows its own error.
 
-    For a stochastic simulator, y is the mean of the replicates at x.
+    Make one with `Emulator.fit`. To adjust a prior of your own instead, call `Emulator(prior, x, y)`.
+
+    Attributes:
+        prior: The beliefs before any run, including any widening.
+        x: The runs' inputs, of shape (run, input).
+        y: Their outputs. For a stochastic simulator, each is the mean of the replicates at that input.
+        held_out: The predictions of runs that had no part in the fit, before any widening.
+        widening: The factor on the standard deviation that validation called for.
+        names: The inputs' names, if it was fitted to a DataFrame.
+        noise: The variance of each y about the simulator's mean, as a share of the prior's variance.
+        scatter: An emulator of the fourth root of the variance between replicates, if there are any.
+        summary: After `summarised`, what stands in for the runs' factorised variance.
     """
 
     prior: Prior
     x: np.ndarray
     y: np.ndarray
-    held_out: Diagnostics | None = None  # of runs that had no part in the prior, before any widening
-    widening: float = 1.0  # the factor on the sd that validation called for; the prior includes it
-    names: tuple[Any, ...] = ()  # the inputs', if it was fitted to a DataFrame
-    noise: Any = None  # the variance of each y about the simulator's mean, as a share of the prior's
-    scatter: "Emulator | None" = None  # of the fourth root of the variance between replicates
-    summary: Summary | None = None  # stands in for the runs' factorised variance
+    held_out: Diagnostics | None = None
+    widening: float = 1.0
+    names: tuple[Any, ...] = ()
+    noise: Any = None
+    scatter: "Emulator | None" = None
+    summary: Summary | None = None
 
     def __post_init__(self) -> None:
         if self.noise is None:  # the runs are as a user gave them
@@ -72,12 +83,22 @@ class Emulator:
         rough: bool | None = None,
         deterministic: bool = False,
     ) -> Self:
-        """Estimate a prior from the runs, validate it on runs held out, and widen it if they call for that.
+        """Estimate an emulator from runs, test it on runs held out, and widen its variance if they call for it.
 
-        x is (run, input), y is (run,) with NaN for a failed run, and bounds is (input, 2). Rows with equal inputs are
-        replicates. `active` marks the inputs that may be used, and `log` those on a log scale. `fast`, an emulator of
-        a cheaper version of the simulator, makes this a linked emulator. `rough` chooses the Matern correlation or
-        the Gaussian. `deterministic` says that the nugget is no noise, so that the runs are reproduced exactly.
+        Args:
+            x: The runs' inputs, as an array or DataFrame of shape (run, input). Equal rows are replicates.
+            y: One output for each run, with NaN where the run failed.
+            bounds: The lower and upper limit of each input, of shape (input, 2).
+            transforms: Whether a transform of each input may be chosen from the runs.
+            active: Whether each input may be used. By default all may.
+            fast: An emulator of a cheaper version of the simulator, which then guides this one.
+            log: Whether each input is on a logarithmic scale.
+            rough: True for the Matérn correlation, and false for the Gaussian. By default the runs decide.
+            deterministic: Whether to reproduce the runs exactly, and not treat the nugget as noise.
+
+        Raises:
+            InputError: There are fewer than 8 distinct runs, one lies outside the bounds, or an active input has
+                fewer than three values.
         """
         box, marks = checked_inputs(bounds, log, active)
         if fast is not None and len(fast.prior.bounds) != len(box):
@@ -149,11 +170,12 @@ class Emulator:
 
     @property
     def valid(self) -> bool:
+        """Whether it passed validation, by needing a widening of at most 10."""
         return self.widening <= MOST_WIDENING
 
     @property
     def informative(self) -> bool:
-        """Valid, and not constant: equal runs say nothing of how far the output strays between them."""
+        """Whether it is valid and not constant. Equal runs say nothing of how far the output strays between them."""
         return self.valid and self.prior.variance > 0
 
     @property
@@ -224,7 +246,7 @@ class Emulator:
         return np.concatenate([[], *(block[3] for block in self._blocks(self._points(x)))])
 
     def predict_mean(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The adjusted expectation and variance, nugget included, of the simulator's mean at each row of x."""
+        """Like `predict`, but for the mean of a stochastic simulator, and so without `run_variance`."""
         points = self._points(x)
         expectation = np.empty(len(points))
         share = np.empty(len(points))
@@ -234,12 +256,19 @@ class Emulator:
         return expectation, self.prior.variance * share
 
     def run_variance(self, x: ArrayLike) -> np.ndarray:
-        """Of one run about the simulator's mean. It is zero unless replicates differed."""
+        """The variance of a run about the simulator's mean at each row of `x`. It is 0 unless replicates differed."""
         points = self._points(x)
         return self._scatter.variance(points) if self.scatter else np.zeros(len(points))
 
     def predict(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The adjusted expectation and variance of a further run at each row of x."""
+        """Predict a further run of the simulator.
+
+        Args:
+            x: Points of shape (point, input). A DataFrame is read by name if the emulator was fitted to one.
+
+        Returns:
+            The expectation and the variance at each point.
+        """
         expectation, variance = self.predict_mean(x)
         return expectation, variance + self.run_variance(x)
 
@@ -252,9 +281,13 @@ class Emulator:
         return expectation
 
     def implausibility(self, x: ArrayLike, observed: float, variance: ArrayLike, half_width: float = 0.0) -> np.ndarray:
-        """|z - E(f(x))| in sd. `variance` is that of the observation and the discrepancy: one, or one for each x.
+        """The distance from each point's predicted output to an observation, in standard deviations.
 
-        With `half_width`, the distance is to the interval of that much either side of the observation.
+        Args:
+            x: Points, as for `predict`.
+            observed: The observation.
+            variance: That of the measurement error and the discrepancy together, as one number or one for each point.
+            half_width: If it is above 0, the observation is the interval of this much either side of `observed`.
         """
         expectation, own = self.predict(x)
         return sd_distance(np.nan_to_num(np.maximum(np.abs(observed - expectation) - half_width, 0)), own + variance)
@@ -262,9 +295,16 @@ class Emulator:
     def non_implausible(
         self, x: ArrayLike, observed: float, variance: ArrayLike, cutoff: float = 3.0, half_width: float = 0.0
     ) -> np.ndarray:
-        """implausibility(...) <= cutoff, decided from bounds on the emulator's variance wherever they suffice.
+        """Whether `implausibility` is within the cutoff at each point. This is much quicker than computing it.
 
-        A missing observation, or an emulator that is not informative, rules nothing out.
+        A missing observation, or an emulator that is not `informative`, rules nothing out.
+
+        Args:
+            x: Points, as for `predict`.
+            observed: The observation.
+            variance: As for `implausibility`.
+            cutoff: The largest implausibility that is kept.
+            half_width: As for `implausibility`.
         """
         points = self._points(x)
         if not (cutoff > 0 and np.all(np.asarray(variance) >= 0)):
@@ -291,12 +331,17 @@ class Emulator:
         return Diagnostics(self.y, self.y - errors, self.prior.variance * share)
 
     def diagnose(self, x: ArrayLike, y: ArrayLike) -> Diagnostics:
-        """Further runs beside their predictions."""
+        """Set further runs beside their predictions.
+
+        Args:
+            x: The runs' inputs, as for `predict`.
+            y: Their outputs. Runs with NaN are left out.
+        """
         points, values = finished_runs(self._points(x), y, self.x.shape[1])
         return Diagnostics(values, *self.predict(points))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain numbers, for `numpy.savez` or a store. The inputs' names are text."""
+        """The emulator as named arrays, which `numpy.savez` can save."""
         parts = {field.name: getattr(self.prior, field.name) for field in fields(Prior)}
         parts |= {name: getattr(self, name) for name in ("x", "y", "widening", "held_out", "noise")}
         if self.summary:
@@ -310,6 +355,7 @@ class Emulator:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """Rebuild an emulator from the `arrays` that `to_arrays` gave, as read by `numpy.load`."""
         fast, root, summary = (
             {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
             for prefix in ("fast_", "scatter_", "summary_")

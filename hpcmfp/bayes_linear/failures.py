@@ -10,8 +10,11 @@ from scipy.spatial import KDTree
 
 from hpcmfp.bayes_linear.box import Box
 
-_FEWEST_FAILED, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 3, 4, 50
-_MOST_DIRECTIONS, _MOST_RUNS_TO_CHOOSE = 5, 1000
+_FEWEST_FAILED = 3  # fewer show no pattern
+_FEWEST_NEIGHBOURS = 4  # that must all have failed to rule an input out
+_MOST_NEIGHBOURS = 50  # that are searched for a streak of failures
+_MOST_DIRECTIONS = 5  # in more, no run is near another
+_MOST_RUNS_TO_CHOOSE = 1000  # the directions from, which bounds the cost
 _VOTERS = 3
 _PATTERN = 0.75  # of the squared error of guessing the failure rate. Failures with no pattern have 4 / 3
 
@@ -45,6 +48,8 @@ def _directions(unit: np.ndarray, failed: np.ndarray) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class Failures:
+    """Where a simulator fails, as judged from the nearest runs. Make one with `Failures.fit`."""
+
     box: Box
     directions: np.ndarray  # (input, direction)
     places: np.ndarray  # (run, direction)
@@ -53,7 +58,16 @@ class Failures:
 
     @classmethod
     def fit(cls, x: np.ndarray, failed: np.ndarray, box: Box) -> Self | None:
-        """None if the failures are too few to show a pattern, or have none, as when nodes fail at random."""
+        """Look for a pattern in the failures.
+
+        Args:
+            x: The runs' inputs, of shape (run, input).
+            failed: Whether each run failed.
+            box: The inputs' ranges and scales, such as a region's `box`.
+
+        Returns:
+            None if the failures are too few to show a pattern, or have none, as when nodes fail at random.
+        """
         if failed.sum() < _FEWEST_FAILED or failed.all():
             return None
         unit = box.to_unit(x)
@@ -74,11 +88,11 @@ class Failures:
         return self.failed[self._tree.query(places, range(1, count + 1))[1]]
 
     def likely(self, x: np.ndarray) -> np.ndarray:
-        """The best guess, for designs and forecasts."""
+        """Whether the run nearest to each row of `x` failed. Designs and forecasts avoid such points."""
         return self._nearest_failed(x, 1)[:, 0]
 
     def certain(self, x: np.ndarray) -> np.ndarray:
-        """Sure enough to rule an input out."""
+        """Whether so many of the runs nearest to each row of `x` failed that it can be ruled out."""
         return np.logical_and.reduce(self._nearest_failed(x, self.neighbours), axis=1)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -24,13 +24,23 @@ def system_beliefs(targets: Sequence[Target], x: np.ndarray, correlation: np.nda
 
 
 def forecast(targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray | None = None) -> Beliefs:
-    """`system_beliefs`, adjusted by the targets that have an observation. x is a sample of the remaining region."""
+    """Forecast the real system's outputs, adjusted by those that have been observed.
+
+    Args:
+        targets: The outputs of the past, with their observations, and those to forecast.
+        x: A sample of the region, of shape (point, input).
+        correlation: The correlation matrix of the targets' internal discrepancies. By default they have none.
+
+    Returns:
+        Beliefs about every target, in the order given. They include the discrepancy, but no measurement error.
+    """
     return adjusted(targets, system_beliefs(targets, x, correlation))
 
 
 def adjusted(targets: Sequence[Target], system: Beliefs) -> Beliefs:
     expectation, variance = system
-    errors, count = np.diag([target.error_variance for target in targets]), len(targets)
+    errors = np.diag([target.error_variance for target in targets])
+    count = len(targets)
     observed = np.r_[np.full(count, np.nan), [target.observed for target in targets]]
     joint = adjust(np.tile(expectation, 2), np.block([[variance, variance], [variance, variance + errors]]), observed)
     return Beliefs(joint.expectation[:count], joint.variance[:count, :count])

@@ -14,10 +14,14 @@ import numpy as np
 
 _SIZES = np.exp(np.linspace(-2.5, 5.0, 16))  # of the discrepancy, over the user's sd
 _SHARED = 0.2, 0.5, 0.8, 0.95  # how much of its variance is shared between windows
-_LASTING, _SEASONAL, _FADING, _FOLLOWING = 0.3, 0.5, 0.2, 0.2  # the weights of the shared parts
+_LASTING = 0.3  # the weights of the shared parts
+_SEASONAL = 0.5
+_FADING = 0.2
+_FOLLOWING = 0.2
 _FADING_YEARS = 1.0
 _SEASON_YEARS = 0.12  # the width of the correlation between times of year
-_PRIOR_SCALE, _PRIOR_FREEDOM = 0.7, 3  # of a t distribution for the logarithm of the size
+_PRIOR_SCALE = 0.7  # of a t distribution for the logarithm of the size: a factor of two
+_PRIOR_FREEDOM = 3  # its long tails let the record overrule a poor judgement
 _POOLED_WINDOWS = 2.0  # a season's own errors are joined by this many of the usual size
 
 

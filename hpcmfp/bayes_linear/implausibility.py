@@ -21,9 +21,17 @@ _BLOCK_VALUES = 2**20
 
 @dataclass(frozen=True)
 class Target:
-    """An output, its observation z = f(x*) + discrepancy + error, and the sd of each part.
+    """An output's emulator with its observation, z = f(x*) + discrepancy + measurement error.
 
-    Each emulator reads the first columns of x, so that of `internal_sd` may have an input more.
+    Args:
+        emulator: The output's emulator. It reads the first columns of a point, which may have more.
+        observed: The observation. Leave it out for an output that is to be forecast.
+        measurement_sd: The standard deviation of the observation's error.
+        external_sd: That of the external discrepancy.
+        internal_sd: That of the internal discrepancy, or an emulator of it.
+        summed: Whether the internal and external standard deviations add, and not their variances.
+        half_width: If it is above 0, the observation is the interval of this much either side of `observed`.
+        internal_mean: How far perturbations move the output on average.
     """
 
     emulator: Emulator
@@ -31,9 +39,9 @@ class Target:
     measurement_sd: float = 0.0
     external_sd: float = 0.0
     internal_sd: float | Emulator = 0.0
-    summed: bool = False  # the discrepancy's sd is internal + external, instead of their root sum of squares
-    half_width: float = 0.0  # the observation is the interval of this much either side of `observed`
-    internal_mean: float = 0.0  # how far perturbations move the output on average
+    summed: bool = False
+    half_width: float = 0.0
+    internal_mean: float = 0.0
 
     def __post_init__(self) -> None:
         self.__dict__["observed"] = np.nan if self.observed is None else self.observed
@@ -57,7 +65,8 @@ class Target:
             sd, doubt = self.internal_sd.predict(x[:, : self.internal_sd.x.shape[1]])
             sd = np.maximum(sd, 0.0)
         else:
-            sd, doubt = np.full(len(x), self.internal_sd), np.zeros(len(x))
+            sd = np.full(len(x), self.internal_sd)
+            doubt = np.zeros(len(x))
         internal = sd**2 + doubt
         return internal, internal + self.external_sd**2 + 2 * self.summed * sd * self.external_sd
 
@@ -66,11 +75,13 @@ class Target:
         return self.discrepancy(x)[1] + self.measurement_sd**2
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:
+        """The distance to the observation in standard deviations, at each row of the array `x`."""
         return self.emulator.implausibility(self.inputs(x), self.aim, self.other_variance(x), self.half_width)
 
     def variances(self, x: np.ndarray) -> dict[str, float]:
         """The talk's table: each part's mean over the points. `cross` is the 2 sigma c of a summed discrepancy."""
-        own, nugget = self.emulator.predict_mean(self.inputs(x))[1].mean(), self.emulator.nugget_variance
+        own = self.emulator.predict_mean(self.inputs(x))[1].mean()
+        nugget = self.emulator.nugget_variance
         internal, whole = self.discrepancy(x)
         parts = {"emulator": max(own - nugget, 0), "nugget": min(own, nugget), "internal": internal.mean()}
         if self.emulator.scatter:
@@ -85,7 +96,8 @@ class Target:
         An emulator can be right on the whole and wrong near the observation, which is where a mistake loses x*.
         Runs count by their likelihood, and may be lost no more often than the cutoff allows.
         """
-        runs, seen = self.emulator.x, self.emulator.leave_one_out()
+        runs = self.emulator.x
+        seen = self.emulator.leave_one_out()
         other = self.other_variance(np.column_stack([runs, np.tile(further_inputs, (len(runs), 1))]))
         other = other + self.emulator.run_variance(runs)
         missed, expected = np.maximum(np.abs(self.aim - np.array(seen[:2])) - self.half_width, 0)
@@ -153,19 +165,28 @@ def multivariate(difference: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """
     root = whitener(variance)
     square = np.sum(np.einsum("pi,pij->pj", difference, root) ** 2, axis=1)
-    tail, limit = chdtrc(np.maximum(root.any(axis=1).sum(axis=1), 1), square), 1e-300
+    tail = chdtrc(np.maximum(root.any(axis=1).sum(axis=1), 1), square)
+    limit = 1e-300
     return np.where(tail > limit, np.abs(ndtri_exp(np.log(np.maximum(tail, limit) / 2))), np.sqrt(square))
 
 
 @dataclass(frozen=True)
 class Cut:
-    """One wave's rule for ruling out inputs. Only targets with an observation and a valid emulator take part."""
+    """One wave's rule for ruling out inputs. Only targets with an observation and an informative emulator take part.
+
+    Args:
+        targets: The outputs to match, by name.
+        cutoff: The implausibility above which an input is ruled out.
+        nth: The number of outputs that must pass the cutoff to rule an input out.
+        correlation: The correlation matrix of the targets' discrepancies. With it, they are judged jointly.
+        failures: Where the simulator fails. Inputs at which it surely does are ruled out.
+    """
 
     targets: Mapping[str, Target]
     cutoff: float = 3.0
     nth: int = 1
-    correlation: np.ndarray | None = None  # of the targets' discrepancies; giving it makes the measure multivariate
-    failures: Failures | None = None  # inputs at which the simulator surely fails are infinitely implausible
+    correlation: np.ndarray | None = None
+    failures: Failures | None = None
 
     def __post_init__(self) -> None:
         if not (self.cutoff > 0 and self.nth >= 1):
@@ -195,18 +216,20 @@ class Cut:
         return self.failures.certain(x) if self.failures else np.zeros(len(x), bool)
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:
+        """The measure that is compared with the cutoff, at each row of the array `x`."""
         return np.where(self._fails(x), np.inf, self._of_outputs(x))
 
     def _of_outputs(self, x: np.ndarray) -> np.ndarray:
         if self.correlation is None or not self.used:
             return nth_maximum(self.by_output(x), self.nth)
         targets = list(self.used.values())
-        observed, errors = [one.observed for one in targets], np.diag([one.error_variance for one in targets])
+        observed = [one.observed for one in targets]
+        errors = np.diag([one.error_variance for one in targets])
         moments = (joint_moments(targets, piece, *self._correlations) for piece in pieces(x, len(targets)))
         return np.concatenate([multivariate(observed - mean, variance + errors) for mean, variance in moments])
 
     def keeps(self, x: np.ndarray, cutoff: float | None = None) -> np.ndarray:
-        """implausibility(x) <= cutoff, with no more work on a point than its verdict needs."""
+        """Whether each row of the array `x` is within the cut's own cutoff, or within `cutoff` if that is given."""
         cutoff = cutoff or self.cutoff
         if self.correlation is not None:
             return self.implausibility(x) <= cutoff

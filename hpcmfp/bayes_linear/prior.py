@@ -26,25 +26,44 @@ class Guide(Protocol):
 
 @dataclass(frozen=True)
 class Prior:
-    """f(x) = g(x)' beta + u(x), where s(x) is x transformed to [-1, 1] and
+    """Beliefs about an output before any run, as a trend and a correlated residual.
 
-    g_j(x) = prod_k s_k(x)^powers[j, k]
-    Cov(u(x), u(x')) = variance ((1 - nugget) exp(-sum_k ((s_k(x) - s_k(x')) / lengths[k])^2) + nugget [x = x'])
+    With s(x) for the inputs transformed to lie between -1 and 1::
+
+        f(x) = g(x)' beta + u(x)
+        g_j(x) = prod_k s_k(x)^powers[j, k]
+        r^2 = sum_k ((s_k(x) - s_k(x')) / lengths[k])^2
+        Cov(u(x), u(x')) = variance ((1 - nugget) exp(-r^2) + nugget [x = x'])
+
+    Args:
+        bounds: The lower and upper limit of each input, of shape (input, 2).
+        powers: The power of each input in each term of the trend, of shape (term, input).
+        lengths: Each input's correlation length, with inf for an input that the residual ignores.
+        variance: The variance of the residual u.
+        nugget: The share of that variance that is uncorrelated between points.
+        beta_expectation: The coefficients' expectation, as one number or one for each term.
+        beta_variance: Their variance, as a number, a diagonal or a matrix. inf is vague, and 0 is known.
+        trend_warps: Each input's warp in the trend. 0 leaves it linear.
+        residual_warps: Each input's warp in the residual.
+        fast: An emulator whose expectation is one more term of the trend, the last.
+        log: Whether each input's logarithm is taken first.
+        rough: Whether the Matérn 5/2 correlation takes the place of the Gaussian.
+        noisy: Whether the nugget is drawn afresh in each run, so that a run does not remove it.
     """
 
-    bounds: np.ndarray  # (input, 2)
-    powers: np.ndarray  # (term, input)
-    lengths: np.ndarray  # (input,); inf for an inactive input
+    bounds: np.ndarray
+    powers: np.ndarray
+    lengths: np.ndarray
     variance: float
-    nugget: float  # a share of the variance
-    beta_expectation: Any = 0.0  # a number, or one for each term
-    beta_variance: Any = np.inf  # a number, a diagonal or a matrix; inf is vague, and 0 is known
-    trend_warps: Any = 0.0  # the transforms in g; see `trend.transform`
-    residual_warps: Any = 0.0  # and those in u
-    fast: Guide | None = None  # its expectation is one more term, the last
-    log: Any = False  # the inputs whose logarithm is taken first
-    rough: bool = False  # a Matern correlation takes the Gaussian's place
-    noisy: bool = False  # the nugget is drawn afresh in each run, so that a run does not remove it
+    nugget: float
+    beta_expectation: Any = 0.0
+    beta_variance: Any = np.inf
+    trend_warps: Any = 0.0
+    residual_warps: Any = 0.0
+    fast: Guide | None = None
+    log: Any = False
+    rough: bool = False
+    noisy: bool = False
 
     def __post_init__(self) -> None:
         terms = len(self.powers) + (self.fast is not None)

@@ -12,13 +12,22 @@ from scipy.optimize import OptimizeResult, minimize
 from hpcmfp.bayes_linear.correlation import Centres
 from hpcmfp.bayes_linear.trend import transform
 
-_LOG_LENGTHS, _WARPS, _LOG_RATIOS = np.log([0.02, 200.0]), (-10.0, 15.0), np.log([1e-8, 1e3])
+_LOG_LENGTHS = np.log([0.02, 200.0])  # the limits of the search
+_WARPS = -10.0, 15.0
+_LOG_RATIOS = np.log([1e-8, 1e3])
 # Weak priors, which matter only with few runs.
-_LOG_LENGTH_SD, _WARP_SD, _LOG_RATIO_SD, _USUAL_LOG_RATIO = 1.5, 0.7, 4.0, -3.0
-_PILOT_RUNS, _FEWEST_RUNS_TO_GROW = 250, 80
+_LOG_LENGTH_SD = 1.5
+_WARP_SD = 0.7
+_LOG_RATIO_SD = 4.0
+_USUAL_LOG_RATIO = -3.0  # a nugget of 5%
+_PILOT_RUNS = 250  # on which starts are compared, since the cost grows as the cube of the runs
+_FEWEST_RUNS_TO_GROW = 80  # a start input by input
 _MOST_RUNS = 500
-_TRIAL_STEPS, _MOST_STEPS = 8, 60  # of a descent
-_IDLE_LENGTH, _TRIED_LENGTHS, _MOST_JOINED = 30.0, (0.6, 1.5), 4
+_TRIAL_STEPS = 8  # of a descent that only compares starts
+_MOST_STEPS = 60  # of the descent from the best
+_IDLE_LENGTH = 30.0  # so long that the input has almost no effect
+_TRIED_LENGTHS = 0.6, 1.5  # for an input that may join the active ones
+_MOST_JOINED = 4  # inputs, as each costs a descent
 _LEAST_VARIANCE = 1e-20  # of a standardised output
 
 
@@ -123,13 +132,14 @@ class Likelihood:
         weights *= Centres(points, self.rough).slope(points).T
         np.fill_diagonal(weights, 0.0)
         sums = blas.dsymm(1.0, weights, np.column_stack([points, np.ones(len(points))]), lower=True)
-        by_points, (lengths, warps, _) = 2 * (sums[:, :-1] - sums[:, -1:] * points), unpack(settings)
+        by_points = 2 * (sums[:, :-1] - sums[:, -1:] * points)
+        (lengths, warps, _) = unpack(settings)
         bending = (transform(self.unit, warps + 1e-6) / lengths - points) / 1e-6
-        by_lengths, by_warps = -np.sum(by_points * points, axis=0), np.sum(by_points * bending, axis=0)
+        by_lengths = -np.sum(by_points * points, axis=0)
+        by_warps = np.sum(by_points * bending, axis=0)
         surprise = (settings - self._usual) / self._prior_sd
-        return cost + surprise @ surprise / 2, np.concatenate(
-            [by_lengths, by_warps, by_ratios]
-        ) + surprise / self._prior_sd
+        gradient = np.concatenate([by_lengths, by_warps, by_ratios]) + surprise / self._prior_sd
+        return cost + surprise @ surprise / 2, gradient
 
     @cached_property
     def _prior_sd(self) -> np.ndarray:
@@ -141,7 +151,8 @@ class Likelihood:
         return np.r_[np.log(self.usual_lengths), self.usual_warps, _USUAL_LOG_RATIO, _USUAL_LOG_RATIO]
 
     def _descend(self, start: np.ndarray, steps: int = _MOST_STEPS) -> tuple[float, np.ndarray]:
-        runs, costs = len(self.y), [np.inf]
+        runs = len(self.y)
+        costs = [np.inf]
 
         def per_run(settings: np.ndarray) -> tuple[float, np.ndarray]:
             cost, gradient = self.penalised(settings)
@@ -175,18 +186,22 @@ class Likelihood:
 
         Among many idle inputs no two runs are close, so a descent over all of them cannot find a short length.
         """
-        kept, inputs = certain.copy(), len(certain)
+        kept = certain.copy()
+        inputs = len(certain)
         settings = np.r_[np.full(inputs, np.log(_IDLE_LENGTH)), self._usual[inputs:]]
         for _ in range(_MOST_JOINED):
             few = replace(self.of_inputs(kept), usual_lengths=np.full(kept.sum(), usual_length(kept.sum())))
             settings[np.r_[kept, kept, True, True]] = found = few._from_rough_and_smooth()
-            best, joiner = few.cost(found) - np.log(len(self.y) * inputs) / 2, None
+            best = few.cost(found) - np.log(len(self.y) * inputs) / 2
+            joiner = None
             for index, length in product(np.flatnonzero(~kept), _TRIED_LENGTHS):
-                more, tried = kept | (np.arange(inputs) == index), settings.copy()
+                more = kept | (np.arange(inputs) == index)
+                tried = settings.copy()
                 tried[-2] = min(tried[-2], _USUAL_LOG_RATIO)  # what the input explains was part of the nugget
                 tried[:inputs][more] = np.minimum(tried[:inputs][more], np.log(length))
                 if (cost := self.of_inputs(more).cost(of_inputs(tried, more))) < best:
-                    best, joiner = cost, (more, tried)
+                    best = cost
+                    joiner = (more, tried)
             if joiner is None:
                 break
             kept, settings = joiner
@@ -208,7 +223,8 @@ class Likelihood:
             rival = replace(whole, rough=True)
             settings = replace(pilot, rough=True)._descend(best, _TRIAL_STEPS)[1]
             if rival.cost(settings) < whole.cost(best):
-                whole, best = rival, settings
+                whole = rival
+                best = settings
         if len(pilot.y) < len(whole.y) or whole.rough != pilot.rough:
             best = whole._descend(best)[1]
         needed = whole.needed_inputs(best, certain)
@@ -229,7 +245,8 @@ class Likelihood:
             fewer[group] = False
             cost = self.of_inputs(fewer).cost(of_inputs(settings, fewer))
             if cost <= best + np.log(len(self.y)) / 2:
-                kept, best = fewer, cost
+                kept = fewer
+                best = cost
             elif len(group) > 1:
                 groups += np.array_split(group, 2)[::-1]
         return kept

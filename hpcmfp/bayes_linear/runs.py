@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.errors import InputError
 
-FEWEST_RUNS, MOST_RUNS, MOST_INPUTS = 8, 10_000, 200
+FEWEST_RUNS = 8  # with fewer, none can be held out to validate a fit
+MOST_RUNS = 10_000  # their variance matrix takes 800 MB
+MOST_INPUTS = 200
 LARGEST_OUTPUT = 1e140  # a variance must be a float too
 
 _SAME_INPUT = 1e-6  # of its range

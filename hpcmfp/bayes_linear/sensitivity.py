@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_RESAMPLES, _INTERVAL = 400, (0.025, 0.975)
+_RESAMPLES = 400  # of the bootstrap, which leaves ten beyond each end of the interval
+_INTERVAL = 0.025, 0.975
 
 
 class SobolIndices(NamedTuple):

@@ -8,7 +8,8 @@ from scipy.linalg import qr, solve_triangular
 from hpcmfp.bayes_linear.box import Box
 
 _WARPS = 0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.5, -4.5, 6.0, -6.0, 8.0
-_RUNS_PER_TERM, _MOST_TERMS = 5, 120
+_RUNS_PER_TERM = 5  # so that the trend leaves enough runs to estimate the residual
+_MOST_TERMS = 120  # every prediction pays for each term
 _EXACT = 1e-20  # a share of the sum of squares that is only rounding
 
 
@@ -68,14 +69,20 @@ def most_terms(runs: int) -> int:
 
 def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Forward selection, then backward deletion, by BIC with a further price for each candidate of the same degree."""
-    runs, terms, degree = len(y), basis(scaled, candidates), candidates.sum(axis=1)
+    runs = len(y)
+    terms = basis(scaled, candidates)
+    degree = candidates.sum(axis=1)
     price = np.log(runs) + np.log(np.bincount(degree)[degree])
-    residual, floor = y.copy(), _EXACT * (y @ y)
+    residual = y.copy()
+    floor = _EXACT * (y @ y)
     sizes = np.einsum("ij,ij->j", terms, terms)  # of what the chosen terms leave of each candidate
     least_size = 1e-10 * sizes + 1e-300
-    most, linear = most_terms(runs), np.flatnonzero(degree == 1)
+    most = most_terms(runs)
+    linear = np.flatnonzero(degree == 1)
     # Inside a thin region, terms cancel and none helps alone. So all the linear ones start in, if there is room.
-    chosen, best, starters = [], 0, linear.tolist() if 1.5 * len(linear) < most else []
+    chosen = []
+    best = 0
+    starters = linear.tolist() if 1.5 * len(linear) < most else []
     spanned = np.empty((0, runs))
     while True:
         chosen.append(best)
@@ -95,7 +102,8 @@ def _select_terms(scaled: np.ndarray, y: np.ndarray, candidates: np.ndarray) -> 
             break
     while len(chosen) > 1:
         directions, triangle = qr(terms[:, chosen], mode="economic")
-        inverse, fitted = solve_triangular(triangle, np.eye(len(chosen))), directions.T @ y
+        inverse = solve_triangular(triangle, np.eye(len(chosen)))
+        fitted = directions.T @ y
         total = np.sum((y - directions @ fitted) ** 2) + floor
         lost = (inverse @ fitted) ** 2 / np.sum(inverse**2, axis=1)
         worth = ((runs - len(chosen)) * np.log1p(lost / total) - price[chosen])[1:]
@@ -109,7 +117,8 @@ def _improve_warps(unit: np.ndarray, y: np.ndarray, box: Box, warps: np.ndarray,
     """Give each input in turn the warp with which these terms fit best. Any but the linear one pays BIC's price."""
     scaled = transform(unit, warps)
     for index in np.flatnonzero(powers.any(axis=0)):
-        (lower, upper), own = box.bounds[index], np.eye(len(box), dtype=int)[index]
+        (lower, upper) = box.bounds[index]
+        own = np.eye(len(box), dtype=int)[index]
         options = np.array([np.log(upper / lower), *_WARPS] if lower > 0 and not box.log[index] else _WARPS)
         # With the lower-order terms, the fit does not depend on where a warp puts the input's zero.
         with_input = powers[powers[:, index] > 0]
@@ -135,7 +144,8 @@ def choose_trend(
     unit: np.ndarray, y: np.ndarray, box: Box, active: np.ndarray, transforms: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inputs' warps and the terms' powers, for a standardised y."""
-    warps, candidates = np.zeros(len(box)), quadratic_powers(active)
+    warps = np.zeros(len(box))
+    candidates = quadratic_powers(active)
     powers = _select_terms(transform(unit, warps), y, candidates)
     for _ in range(3 * transforms):
         before = warps.copy()

@@ -6,7 +6,8 @@ import numpy as np
 
 from hpcmfp.bayes_linear.runs import FEWEST_RUNS, equal_rows, levels
 
-_HELD_OUT, _FOLDS = 100, 5
+_HELD_OUT = 100  # runs, of which five may lie beyond 2 sd
+_FOLDS = 5  # of a small design, so that each fit keeps four fifths of it
 _CELLS = 200  # along each input. Runs that share a cell would give one another away
 _MOST_LEVELS = 12
 

@@ -27,9 +27,11 @@ def correlation(names: Sequence[str], matrix: np.ndarray, caption: str) -> Itera
 
 def variance_shares(figure: "Figure", variances: Mapping[str, Mapping[str, float | None]]) -> None:
     """A bar for each entry, split among its parts."""
-    axes, parts = figure.subplots(), [part for part in next(iter(variances.values())) if part != "total"]
+    axes = figure.subplots()
+    parts = [part for part in next(iter(variances.values())) if part != "total"]
     sizes = np.array([[row[part] or 0.0 for part in parts] for row in variances.values()])
-    totals, start = sizes.sum(axis=1, keepdims=True), np.zeros(len(sizes))
+    totals = sizes.sum(axis=1, keepdims=True)
+    start = np.zeros(len(sizes))
     for colour, shares in enumerate((sizes / np.where(totals, totals, 1)).T):
         if shares.any():
             axes.barh(range(len(sizes)), shares, left=start, color=f"C{colour}", label=parts[colour])

@@ -32,7 +32,8 @@ def summary(store: Store, result: dict[str, Any]) -> Section:
 
 
 def sections(store: Store) -> Iterator[Section]:
-    progress, module = store.progress(), _module(store)
+    progress = store.progress()
+    module = _module(store)
     if progress["complete"]:
         yield from module.sections(store, store.attributes["result"])
     else:

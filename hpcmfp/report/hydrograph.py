@@ -18,7 +18,8 @@ Windows = Mapping[str, Sequence[Mapping[str, Any]]]  # for each role, such as "f
 
 _FLOWS = "observed_flow", "good_flow", "flow_bands"
 _SERIES = "time", "warming_up", "rain", "pet", "temperature", "learnt_from", "poor_flow", *_FLOWS
-_MOST_POINTS, _CLOSE_UP_STEPS = 12_000, 365
+_MOST_POINTS = 12_000  # along the time axis, which is more than a figure can show
+_CLOSE_UP_STEPS = 365
 _MOST_DECADES = 5
 
 

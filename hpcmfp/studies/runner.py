@@ -102,7 +102,9 @@ def run(
     check_place(workers, cluster, client)
     if client is not None and not (isinstance(client, Client) and client.status == "running"):
         raise InputError("`client` must be a running dask.distributed.Client. For a cluster, give Client(cluster).")
-    study, out, profile = make_study(load(config, settings)), Path(out), None
+    study = make_study(load(config, settings))
+    out = Path(out)
+    profile = None
     # Nobody waits at a job to repeat its command.
     patience = OUTAGE_SECONDS if "SLURM_JOB_ID" in os.environ else USERS_PATIENCE_SECONDS
     if cluster is not None:

@@ -136,8 +136,10 @@ def _drive(store: Store, ours: journal.Journal) -> None:
     clock = DriverClock()
     saved = tomllib.loads(_snapshot(store.path).read_text(encoding="utf-8"))
     os.chdir(saved["folder"])
-    record, profile = ours.record, Profile(saved["profile"], store.path)
-    record.login, record.logs = saved["login"], str(profile.logs)
+    record = ours.record
+    profile = Profile(saved["profile"], store.path)
+    record.login = saved["login"]
+    record.logs = str(profile.logs)
     jobs = patiently(partial(slurm.live_jobs, store.path, slurm.DRIVER), OUTAGE_SECONDS, ours.check)
     record.time_limit = next((job.seconds_left for job in jobs if job.id == record.job), None)
     earlier = status.this_submission(journal.history(store.path))[1:-1]

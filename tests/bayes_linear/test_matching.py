@@ -104,6 +104,7 @@ def test_a_millionth_of_the_box_is_sampled_uniformly():
     assert stats.kstest((points[:, 8] + 1) / 2, "uniform").statistic < 0.04
 
 
+@pytest.mark.slow
 def test_a_sliver_of_thirty_inputs_is_not_taken_for_empty():
     """Eight outputs leave a small, rotated box in eight of the inputs."""
     rng = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from hpcmfp import InputError
 from hpcmfp.bayes_linear import Cut, Emulator, Failures, Prior, Target, forecast, latin_hypercube
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.correlation import Centres
-from hpcmfp.bayes_linear.decisions import Outlook, adjusted_draws, rank
+from hpcmfp.bayes_linear.decisions import Risk, adjusted_draws, rank
 from tests.bayes_linear.test_matching import line
 
 SQUARE = [[0, 1]] * 2
@@ -74,8 +74,8 @@ def test_the_variance_of_counts_is_emulated_with_their_mean():
 
     x = np.repeat(design(50), 10, axis=0)
     emulator = Emulator.fit(x, np.random.default_rng(0).poisson(rate(x)), SQUARE)
-    mean, doubt = emulator.predict_mean(NEW)
-    assert np.mean((mean - rate(NEW)) ** 2 <= 4 * doubt) > 0.9 and np.median(doubt / rate(NEW)) < 0.1
+    mean, emulator_sd = emulator.predict_mean(NEW)
+    assert np.mean((mean - rate(NEW)) ** 2 <= 4 * emulator_sd) > 0.9 and np.median(emulator_sd / rate(NEW)) < 0.1
     low, high = np.quantile(np.sqrt(emulator.run_variance(NEW) / rate(NEW)), [0.05, 0.95])
     assert 0.95 < low < high < 1.6
     kept = emulator.non_implausible(NEW, 20, 0)
@@ -155,5 +155,5 @@ def test_the_draws_for_a_loss_have_the_forecasts_moments():
 
 def test_choices_are_tied_by_the_doubt_about_their_expected_loss():
     world = np.random.default_rng(0).normal(0, 50, 1000)
-    ranking = rank([Outlook(world + loss, doubt) for loss, doubt in [(1.1, 0.1), (1, 0.1), (2, 0.1), (2, 1)]])
+    ranking = rank([Risk(world + loss, emulator_sd) for loss, emulator_sd in [(1.1, 0.1), (1, 0.1), (2, 0.1), (2, 1)]])
     assert ranking.best == 1 and ranking.tied.tolist() == [True, True, False, True]

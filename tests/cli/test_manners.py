@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -88,11 +89,13 @@ sys.exit(main(["plan", "study.toml"]))
             process.kill()
 
 
-def test_editors_and_dir_see_every_public_name():
-    statements = ast.walk(ast.parse(Path(hpcmfp.__file__).read_text()))
+@pytest.mark.parametrize("name", ["hpcmfp", "hpcmfp.bayes_linear", "hpcmfp.readers.movies"])
+def test_editors_and_dir_see_every_public_name(name):
+    package = import_module(name)
+    statements = ast.walk(ast.parse(Path(package.__file__).read_text()))
     declared = {name.asname for node in statements if isinstance(node, ast.ImportFrom) for name in node.names}
-    assert declared - {None} == set(hpcmfp.__all__) < set(dir(hpcmfp))
-    assert all(getattr(hpcmfp, name) for name in dir(hpcmfp))
+    assert declared - {None} == set(package.__all__) <= set(dir(package))
+    assert all(getattr(package, name) for name in dir(package))
     assert Path(hpcmfp.__file__).with_name("py.typed").exists()
 
 

@@ -125,3 +125,10 @@ def test_bad_configs(setting, message):
     write_ensemble()
     assert message in refusal(*RUN, "--set", setting)
     assert not Path("store").exists()
+
+
+def test_a_plan_knows_that_the_rounds_of_a_calibration_follow_one_another():
+    write_ensemble(perturbed=False)
+    settings = "fuse.structure=17", "design={optimise='kge',starts=4}"
+    plan = as_json("plan", "study.toml", "--set", *settings)
+    assert plan["useful_cores"] == 1

@@ -18,6 +18,7 @@ for minutes in 5 15 40; do awk "BEGIN { print \\"after_$minutes =\\", $4 + (90 -
 ONE_WAVE = "[[waves]]\nruns = 30"
 
 
+@pytest.mark.slow
 def test_the_tutorial():
     config, *other_simulators = blocks(PAGE, "toml")
     model, *scripts = blocks(PAGE, "python")

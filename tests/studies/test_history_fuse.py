@@ -23,6 +23,7 @@ def example(tmp_path_factory):
     return write_example("history", tmp_path_factory.mktemp("example"))
 
 
+@pytest.mark.slow
 def test_the_pontbren_study(shared):
     Path("pontbren_hourly.csv").symlink_to(shared / "catchments/pontbren_hourly.csv")
     Path("configs").symlink_to(ROOT / "configs")
@@ -36,6 +37,7 @@ def test_the_pontbren_study(shared):
     assert (emulator["observed"], forecast["observed"]) == pytest.approx((2.69, 2.84), abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_example_keeps_its_truth_and_never_uses_the_future(example):
     succeed("example", "history")
     store = "results/history/study.zarr"

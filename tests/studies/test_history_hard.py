@@ -91,11 +91,13 @@ def test_a_stochastic_simulator_and_an_interval(client):
     assert "stochastic" in succeed("report", "out.zarr", "--no-html")
 
 
+@pytest.mark.slow
 def test_a_twin_of_a_replicated_table(client):
     survives, lost, left, matching, miss = hard_twins.twin("table", 0, client)
     assert survives and lost < 0.03 and left < 2 * matching and abs(miss) < 3
 
 
+@pytest.mark.slow
 def test_the_best_choice_is_that_of_brute_force(client):
     Path("model.py").write_text(blocks("docs/history/decisions.md", "python")[0])
     Path("outbreak.toml").write_text(blocks("docs/history/decisions.md", "toml")[0])

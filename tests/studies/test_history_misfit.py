@@ -44,6 +44,7 @@ def config():
     }
 
 
+@pytest.mark.slow
 def test_structures_survive_or_not_and_each_learns_what_is_pumped_away(config):
     unrouted, other_evaporation = (fuse.structure(switch).id for switch in ({"q_tdh": 81}, {"esoil": 61}))
     settings = [f"fuse.structure=[{unrouted},17,18,{other_evaporation}]", "fuse.parameters.rtfrac1=0.6"]

@@ -32,7 +32,8 @@ def _ranking(structures: np.ndarray, scores: dict[str, np.ndarray], figure: "Fig
 
 
 def calibration(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[str | Plot | Table]:
-    name, outputs = result["optimised"], result["outputs"]
+    name = result["optimised"]
+    outputs = result["outputs"]
     if not (best := outputs[name].get("best")):
         yield "Every run failed, so there is no optimum. Check the ranges in [fuse.parameters]."
         return
@@ -65,7 +66,9 @@ def _indices(outputs: Outputs, names: Sequence[str], indices: np.ndarray, figure
 
 
 def sobol(store: Store, result: dict[str, Any]) -> Iterator[Plot | Table]:
-    outputs, structures, names = result["outputs"], result["structures"], store.read("", "parameter").tolist()
+    outputs = result["outputs"]
+    structures = result["structures"]
+    names = store.read("", "parameter").tolist()
     indices = np.array([store.read("", array) for array in _INDICES])
     for row, structure in enumerate(structures[:_MOST_DRAWN]):
         caption = f"Sobol indices in structure {structure}, with 95% bootstrap intervals."

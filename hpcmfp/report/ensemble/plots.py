@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 Outputs = Mapping[str, Mapping[str, Any]]  # as in the result
 
 MOST_PANELS = 12
-_MOST_POINTS, _MOST_COLOURED = 3000, 7
+_MOST_POINTS = 3000  # in a scatter plot
+_MOST_COLOURED = 7  # structures, whose colours can still be told apart
 _WORST_EFFICIENCY_SHOWN = -1.0
 
 
@@ -65,9 +66,12 @@ def against_parameters(
 ) -> None:
     """Each output against the parameters that explain most of it."""
     members = np.unique(np.linspace(0, summary[..., 0].size - 1, _MOST_POINTS).astype(int))
-    x, y = sets[members % len(sets)], summary.reshape(-1, len(outputs))[members]
-    x, y = x[np.isfinite(y).all(axis=1)], y[np.isfinite(y).all(axis=1)]
-    shown, columns = list(outputs.items()), min(len(names), 4)
+    x = sets[members % len(sets)]
+    y = summary.reshape(-1, len(outputs))[members]
+    x = x[np.isfinite(y).all(axis=1)]
+    y = y[np.isfinite(y).all(axis=1)]
+    shown = list(outputs.items())
+    columns = min(len(names), 4)
     grid = figure.subplots(len(shown), columns, sharey="row", squeeze=False)
     figure.set_figheight(1.45 * len(shown) + 0.2)
     for row, (name, output), values in zip(grid, shown, y.T, strict=False):

@@ -13,7 +13,8 @@ from hpcmfp.report.ensemble import plots as ensemble_plots
 from hpcmfp.report.hydrograph import Windows, hydrograph
 from hpcmfp.report.render.parts import Plot, Section, Table
 
-_LEADERS, _ROWS_OF_SCATTER = 10, 6
+_LEADERS = 10  # the best members, which are listed
+_ROWS_OF_SCATTER = 6  # in one figure
 _CLARK = (
     "Clark, M. P., Slater, A. G., Rupp, D. E., Woods, R. A., Vrugt, J. A., Gupta, H. V., Wagener, T. and Hay, L. E. "
     "(2008). Framework for Understanding Structural Errors (FUSE): a modular framework to diagnose differences between "
@@ -44,7 +45,8 @@ def _overview(result: dict[str, Any]) -> Section:
 
 
 def _members_table(store: Store, result: dict[str, Any]) -> Table:
-    structures, sets = result["structures"], store.read("", "parameter_sets")
+    structures = result["structures"]
+    sets = store.read("", "parameter_sets")
     count = result["sets"]
     columns = {"structure": np.repeat(structures, count), "set": np.tile(np.arange(count), len(structures))}
     for column, name in enumerate(store.read("", "parameter")):
@@ -58,7 +60,9 @@ def _members_table(store: Store, result: dict[str, Any]) -> Table:
 def _by_switch(structures: list[int], name: str, scores: np.ndarray) -> Iterator[Table]:
     from hpcmfp.fuse import SWITCHES, structure
 
-    chosen, best, rows = [structure(number).names for number in structures], np.fmax.reduce(scores, axis=1), []
+    chosen = [structure(number).names for number in structures]
+    best = np.fmax.reduce(scores, axis=1)
+    rows = []
     for switch, options in SWITCHES.items():
         having = {option: best[[names[switch] == option for names in chosen]] for option in options}
         rows += [(switch, option, len(v), np.fmax.reduce(v)) for option, v in having.items() if 0 < len(v) < len(best)]
@@ -82,7 +86,8 @@ def _leaders(result: dict[str, Any], summary: np.ndarray) -> Iterator[Table]:
 
 
 def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
-    outputs, names = result["outputs"], store.read("", "parameter").tolist()
+    outputs = result["outputs"]
+    names = store.read("", "parameter").tolist()
     keys = "statistic", "start", "end", "steps", "skipped_steps"
     columns = {"output": list(outputs)} | {key.replace("_", " "): [o[key] for o in outputs.values()] for key in keys}
     yield Table("windows", "Each output's first and last step.", columns, reach="page")
@@ -99,7 +104,8 @@ def _outputs(store: Store, result: dict[str, Any], summary: np.ndarray) -> Itera
 
 
 def _discrepancy(store: Store, result: dict[str, Any], summary: np.ndarray) -> Iterator[Plot | Table]:
-    outputs, sd = result["outputs"], store.read("", "discrepancy_sd")
+    outputs = result["outputs"]
+    sd = store.read("", "discrepancy_sd")
     for name, some, part in ensemble_plots.pages("discrepancy", outputs):
         draw = partial(ensemble_plots.discrepancy, some, result["structures"], summary[..., part], sd[..., part])
         yield Plot(name, "Each member's sd over the perturbations, against its unperturbed output.", draw)
@@ -137,7 +143,8 @@ def _windows(config: dict[str, Any], result: dict[str, Any]) -> Windows:
 
 
 def _methods(store: Store, result: dict[str, Any]) -> Iterator[str]:
-    config, structures = store.attributes["config"], result["structures"]
+    config = store.attributes["config"]
+    structures = result["structures"]
     named = ", ".join(map(str, structures)) if len(structures) <= _LEADERS else "listed in the config"
     yield (
         f"FUSE (Clark et al. 2008), structure{'s' * (len(structures) > 1)} {named}, was run at "

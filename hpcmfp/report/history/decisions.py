@@ -11,7 +11,8 @@ from hpcmfp.report.render.parts import Plot, Section, Table, literal
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PRINTED_CHOICES, _DRAWN_OUTPUTS = 25, 5
+_PRINTED_CHOICES = 25  # a longer table is only on the page
+_DRAWN_OUTPUTS = 5
 _LOSS_HEADINGS = {
     "expected_loss": "expected loss",
     "expected_loss_sd": "emulator sd",

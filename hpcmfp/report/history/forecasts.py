@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 Entries = Mapping[str, Mapping[str, Any]]  # by output
 
-_ON_A_PAGE, _FEWEST_IN_TIME = 6, 4
+_ON_A_PAGE = 6  # forecasts in one figure
+_FEWEST_IN_TIME = 4  # repeats of an output, for them to be drawn against time
 _MOST_STRUCTURES_DRAWN = 12
 
 

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_PANELS = 6, 6, 12
-_LEVELS, _AVERAGED_POINTS, _DRAWN_RUNS = 25, 100, 300
+_MOST_ROWS = 6  # in one figure
+_MOST_COLUMNS = 6
+_MOST_PANELS = 12
+_LEVELS = 25  # of an input, along the curve of its effect
+_AVERAGED_POINTS = 100  # of the other inputs, at each level
+_DRAWN_RUNS = 300  # of each wave
 
 
 def main_effects(emulator: Emulator, points: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 DRAWN_INPUTS = 10
 FAINT = 0.2  # heat maps in which no cell keeps this share would all be one red, so their scale is stretched
 
-_BINS, _COUNTED_POINTS, _FEWEST_COUNTED = 16, 400_000, 5000
+_BINS = 16  # along each input of a heat map
+_COUNTED_POINTS = 400_000  # of the fixed sample, at most
+_FEWEST_COUNTED = 5000  # that must be left of it, or else the region's own sample is drawn
 _PANEL = 0.92  # of its place in the grid
 
 
@@ -25,7 +27,8 @@ def diagnostics(figure: "Figure", found: saved.Kept, names: list[str]) -> None:
     targets = saved.unpack(found)
     for name, (left, right) in zip(names, figure.subplots(len(names), 2, squeeze=False), strict=True):
         target = targets[name]
-        held, left_out = target.emulator.held_out, target.emulator.leave_one_out()
+        held = target.emulator.held_out
+        left_out = target.emulator.leave_one_out()
         assert held
         spread = 2 * np.sqrt(held.variance)
         left.errorbar(held.simulated, held.expectation, spread, fmt="o", markersize=2, elinewidth=0.5)
@@ -61,7 +64,8 @@ def _grid(figure: "Figure", names: list[str], box: Box) -> "Axes":
     """One axes for a triangle of panels, which is far quicker than one each. Panel (i, j) starts at (i, -j - 1)."""
     names = [name + " (log)" * bool(log) for name, log in zip(names, box.log, strict=True)]
     ends = box.bounds
-    count, axes = len(names), figure.subplots()
+    count = len(names)
+    axes = figure.subplots()
     figure.set_figheight(min(1.2 + 1.5 * count, PAGE_INCHES - 0.4))
     size = 7 if count <= 5 else 5.5
     for axis, offsets in (axes.xaxis, np.arange(count)), (axes.yaxis, -1.0 - np.arange(count)):
@@ -133,9 +137,11 @@ def heat_maps(
 def close_up(figure: "Figure", points: np.ndarray, names: list[str], box: Box) -> None:
     shown = _most_constrained(points, box)
     ends = Box(np.transpose([points.min(axis=0), points.max(axis=0)])[shown], box.log[shown])
-    axes, unit = _grid(figure, [names[index] for index in shown], ends), ends.to_unit(points[:, shown]) * _PANEL
+    axes = _grid(figure, [names[index] for index in shown], ends)
+    unit = ends.to_unit(points[:, shown]) * _PANEL
     for column, row in combinations(range(len(shown)), 2):
-        x, y = column + unit[:1500, column], unit[:1500, row] - row - 1
+        x = column + unit[:1500, column]
+        y = unit[:1500, row] - row - 1
         axes.plot(x, y, ".", color="C0", markersize=4 / len(shown) + 0.5, markeredgewidth=0, rasterized=True)
     for index, values in enumerate(unit.T):
         counts, edges = np.histogram(values, _BINS)

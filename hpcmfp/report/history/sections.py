@@ -138,7 +138,8 @@ def _regions(match: saved.StoredMatch, kept: list[saved.Kept], result: Entry) ->
     identity = match.store.attributes["identity"]
     names = match.inputs
     box = match.box
-    fixed, parts = FixedSample(box, identity["seed"], identity["sample"]), list[Table | Plot]()
+    fixed = FixedSample(box, identity["seed"], identity["sample"])
+    parts = list[Table | Plot]()
     left = [(arrays, attributes["summary"]) for arrays, attributes in kept if attributes["summary"]["volume"]]
     for arrays, wave in left:
         caption = (

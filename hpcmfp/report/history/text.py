@@ -123,7 +123,8 @@ def notes(waves: list[dict[str, Any]], forecasts: dict[str, Any]) -> Iterator[st
 
 
 def methods(result: dict[str, Any], hindcast: bool) -> str:
-    waves, sentences = result["waves"], []
+    waves = result["waves"]
+    sentences = []
     for wave in waves:
         measure = {None: "multivariate", 1: "maximum"}.get(wave["nth"], f"n-th largest (n = {wave['nth']})")
         sentences.append(
@@ -134,7 +135,8 @@ def methods(result: dict[str, Any], hindcast: bool) -> str:
             * bool(wave["experiments"])
             + f", and ruled out inputs whose {measure} implausibility exceeded {wave['cutoff']:g} sd."
         )
-    share, volume = waves[-1]["non_implausible_fraction"], waves[-1]["volume"]
+    share = waves[-1]["non_implausible_fraction"]
+    volume = waves[-1]["volume"]
     sentences.append(f"The share left of a fixed uniform sample of {result['sample']:,} inputs was {share:.3g}.")
     if volume != share:
         sentences.append(f"Subset simulation put the remaining region at {volume:.2g} of the box.")

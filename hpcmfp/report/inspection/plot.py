@@ -53,7 +53,8 @@ def _flicker(axes: Axes, view: View, arrival: np.ndarray, by_block: np.ndarray) 
 
 
 def _draw(inspection: Inspection, read: ReadMovie, account: dict[str, Any], figure: Figure) -> None:
-    reader, flicker = read.reader, read.flicker
+    reader = read.reader
+    flicker = read.flicker
     arrival = from_front(inspection.arrival_frames())
     view = View(inspection.lattice, ~np.isnan(arrival) | from_front(flicker.by_block > 0, np.fmax))
     names = (

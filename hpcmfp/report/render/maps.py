@@ -29,7 +29,8 @@ class View:
 
     def __post_init__(self) -> None:
         seen = np.argwhere(self.gas)
-        size, whole = np.ptp(seen, axis=0) + 1 + 2 * _MARGIN, np.array(self.gas.shape)
+        size = np.ptp(seen, axis=0) + 1 + 2 * _MARGIN
+        whole = np.array(self.gas.shape)
         centre = (seen.min(axis=0) + seen.max(axis=0) + 1) / 2
         self._size = np.minimum(np.maximum(size, size.max() / _WIDEST), whole)
         self._corner = np.clip(centre - self._size / 2, 0, whole - self._size) - 0.5
@@ -51,7 +52,8 @@ class View:
             {"marker": "*", "mfc": "white", "ms": 7} if len(rows) < 8 else {"marker": "o", "mfc": "white", "ms": 2}
         )
         axes.plot(columns, rows, linestyle="", color="black", mew=0.5, label="source", zorder=5, **marks)
-        (top, left), (bottom, right) = self._corner, self._corner + self._size
+        (top, left) = self._corner
+        (bottom, right) = self._corner + self._size
         axes.set(xlim=(left, right), ylim=(bottom, top))
         axes.spines[:].set_visible(True)
         for axis in axes.xaxis, axes.yaxis:

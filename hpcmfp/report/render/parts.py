@@ -74,7 +74,8 @@ def literal(text: object) -> str:
 
 def legend_below(axes: "Axes", title: str | None = None) -> None:
     """The labels of these axes under the figure, which grows to hold them, in as many columns as fit."""
-    figure, (handles, labels) = axes.figure.figure, axes.get_legend_handles_labels()
+    figure = axes.figure.figure
+    (handles, labels) = axes.get_legend_handles_labels()
     columns = max(min(110 // (max(map(len, labels)) + 9), len(labels)), 1)
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
     figure.set_figheight(figure.get_figheight() + 0.17 * (-(-len(labels) // columns) + bool(title)))

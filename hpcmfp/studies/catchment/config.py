@@ -83,7 +83,8 @@ class FuseSection(Section):
         for name in sorted(self.parameters.keys() - self.used(snow=True)):
             if name in OF_HEIGHT:
                 raise ValueError(f"{name} acts only in bands above or below the forcing. Give `bands`, or remove it")
-            codes, table = SOIL[name].used_with, switches.SWITCHES.items()
+            codes = SOIL[name].used_with
+            table = switches.SWITCHES.items()
             needed = (f'{switch} = "{key}"' for switch, options in table for key in options if options[key] in codes)
             raise ValueError(f"no chosen structure uses {name}. Remove it, or choose one with {' or '.join(needed)}")
         return self

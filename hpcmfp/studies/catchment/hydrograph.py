@@ -9,7 +9,8 @@ from hpcmfp.studies.catchment.simulator import Catchment
 
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 
-_MOST_RUNS, _MOST_VALUES = 200, 2**23
+_MOST_RUNS = 200  # enough for the 5% and 95% bands
+_MOST_VALUES = 2**23  # of discharge, which take 64 MiB
 
 
 def sample_size(catchment: Catchment) -> int:
@@ -20,7 +21,8 @@ def hydrograph_variables(
     catchment: Catchment, discharge: np.ndarray, past: np.ndarray, learn: bool
 ) -> dict[str, Variable]:
     """From (run, time). The observed flow at the steps `past` ranks the runs, and the bands may `learn` from it."""
-    forcing, discharge = catchment.forcing, discharge[~np.isnan(discharge[:, 0])]
+    forcing = catchment.forcing
+    discharge = discharge[~np.isnan(discharge[:, 0])]
     seconds = forcing.time.astype(np.int64)
     variables = {
         "time": Variable(("time",), seconds, "the start of the step", units="seconds since 1970-01-01"),

@@ -29,8 +29,10 @@ class Catchment:
     """Outputs skip the gaps in observed flow, apart from those named in `ungauged`. Runs release the GIL."""
 
     def __init__(self, config: CatchmentConfig, ungauged: Collection[str] = ()) -> None:
-        self.forcing, self.fuse = load_forcing(config.forcing), config.fuse
-        steps, step_days = len(self.forcing.time), self.forcing.step_days
+        self.forcing = load_forcing(config.forcing)
+        self.fuse = config.fuse
+        steps = len(self.forcing.time)
+        step_days = self.forcing.step_days
         days = min(_YEAR_DAYS, steps * step_days / 4) if self.fuse.warm_up_days is None else self.fuse.warm_up_days
         self.warm_up = round(days / step_days)  # steps
         if self.warm_up >= steps:
@@ -88,7 +90,8 @@ class Catchment:
         """Each output of the observed flow, or NaN. A forecast's window may have a few gaps, which are bridged."""
         if (flow := self.forcing.flow) is None:
             return np.full(len(self.outputs), np.nan)
-        gaps, steps = np.isnan(flow), np.arange(len(flow))
+        gaps = np.isnan(flow)
+        steps = np.arange(len(flow))
         bridged = np.where(gaps, np.interp(steps, steps[~gaps], flow[~gaps]), flow)
         windows = self.windows.values()
         values = [window.summarise(bridged, self.forcing) for window in windows]
@@ -136,7 +139,8 @@ class Catchment:
         self, x: np.ndarray, perturbation: ArrayLike | None = None, magnitude: ArrayLike = 1.0, steps: int | None = None
     ) -> np.ndarray:
         """As (run, time), from (run, input). `perturbation` numbers each run's. A failed run is NaN."""
-        structure, forcing = switches.structure(self.structure), self.forcing
+        structure = switches.structure(self.structure)
+        forcing = self.forcing
         values: Mapping[str, ArrayLike] = self.fixed | dict(zip(self.inputs, x.T, strict=True))
         table = members.parameter_table(structure, values, bool(self.snow))
         return members.run(

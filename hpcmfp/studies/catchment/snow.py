@@ -15,7 +15,8 @@ _SNOW_FED = (
 
 def snow_model(config: CatchmentConfig, forcing: Forcing) -> SnowForcing | None:
     """Snow is on if the config asks for it, or if any falls at the default parameters."""
-    fuse, weather = config.fuse, config.forcing.weather
+    fuse = config.fuse
+    weather = config.forcing.weather
     asked = fuse.snow_settings
     if fuse.snow is False or forcing.temperature is None:
         if asked:

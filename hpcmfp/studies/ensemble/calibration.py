@@ -25,8 +25,10 @@ _ROUGH_TOLERANCE = 0.03  # the solver is then three times as fast, and an effici
 _DRAWS_FOR_A_START = 8
 _ROUNDS = 4
 _FEW = 20  # structures cannot count on each other's optima, so their random starts are spread over all the rounds
-_LENDERS, _BORROWED = 32, 2  # the optima that a structure tries, and those of them that it starts from
-_LAST_STEPS, _FINE_STEPS = 8, 5
+_LENDERS = 32  # the other structures whose optima a structure tries
+_BORROWED = 2  # the best of those, from which it starts
+_LAST_STEPS = 8  # of a search, once only its best start is left
+_FINE_STEPS = 5  # at the very end, with the study's own tolerance
 _RUNS_FOR_A_START = 100  # roughly, to size chunks
 
 
@@ -75,7 +77,8 @@ class Search:
 
     def _residuals(self, catchment: Catchment, tolerance: float) -> Residuals:
         catchment = catchment.changed(fuse=catchment.fuse.model_copy(update={"tolerance": tolerance}))
-        window, box = catchment.windows[self.output], catchment.box
+        window = catchment.windows[self.output]
+        box = catchment.box
         efficiency = window.efficiency(catchment.forcing)
 
         def residuals(points: np.ndarray) -> np.ndarray:
@@ -134,7 +137,7 @@ class Search:
         }
         rows = len(self.catchment.structures)
         size = math.ceil(min(1 / (self.catchment.run_seconds * self.starts * _RUNS_FOR_A_START), rows / 8))
-        return Round(f"search{self.number}", rows, size, outputs, self)
+        return Round(f"search{self.number}/optima", rows, size, outputs, self)
 
     def outline(self) -> list[Round]:
         """With random points in place of the optima."""

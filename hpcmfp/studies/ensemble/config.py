@@ -73,7 +73,8 @@ def _from_table(design: DesignSection, catchment: Catchment) -> dict[str, np.nda
 
 def parameter_sets(config: EnsembleConfig, catchment: Catchment) -> tuple[list[str], np.ndarray]:
     """The parameters that may vary, and their values as (set, parameter). A calibration's set is a placeholder."""
-    design, inputs = config.design, len(catchment.inputs)
+    design = config.design
+    inputs = len(catchment.inputs)
     if design.path:
         columns = _from_table(design, catchment)
         return list(columns), np.column_stack(list(columns.values()))

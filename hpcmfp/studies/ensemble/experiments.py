@@ -11,7 +11,8 @@ from hpcmfp.batch.store.store import Output, Round, Store
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.studies.catchment.simulator import Catchment
 
-_TASK_SECONDS, _MOST_CHUNKS = 1.0, 1024
+_TASK_SECONDS = 1.0  # long beside a task's overhead of a few milliseconds
+_MOST_CHUNKS = 1024  # each is a file
 _USUAL_ROWS = 2**15  # at most, so that a task on a short record stays small
 _SERIES_VALUES = 2**22  # in a chunk
 _VALUES_READ_AT_ONCE = 2**21

@@ -19,7 +19,8 @@ from hpcmfp.studies.ensemble.calibration import Search, prepared, usual_starts
 from hpcmfp.studies.ensemble.config import EnsembleConfig, parameter_sets
 from hpcmfp.studies.ensemble.experiments import Experiment
 
-MOST_RESULT_VALUES, MOST_SERIES_VALUES = 2 * 10**7, 10**10
+MOST_RESULT_VALUES = 2 * 10**7  # the driver holds them all
+MOST_SERIES_VALUES = 10**10  # 40 GB before compression
 _BOUNDS = "estimate", "lower", "upper"
 
 
@@ -40,7 +41,8 @@ class EnsembleStudy:
 
     def __init__(self, raw: dict[str, Any]) -> None:
         config = validate(EnsembleConfig, raw)
-        catchment, design = Catchment(config), config.design
+        catchment = Catchment(config)
+        design = config.design
         self.search: Search | None = None
         if design.optimise is not None:
             catchment = prepared(catchment, design.optimise, design.validation)
@@ -67,7 +69,8 @@ class EnsembleStudy:
         }
 
     def _plan(self, sets: np.ndarray) -> None:
-        config, catchment = self.settings, self.catchment
+        config = self.settings
+        catchment = self.catchment
         self.plain = Experiment("unperturbed", catchment, sets, 0, config.series)
         self.perturbed: list[Experiment] = []  # all sources together, then each alone
         if config.perturbations and (noise := catchment.perturbations):
@@ -78,7 +81,8 @@ class EnsembleStudy:
                 self.perturbed.append(Experiment(f"only_{source}", only, sets, alone, False))
 
     def _check_size(self) -> None:
-        outputs, steps = len(self.catchment.outputs), len(self.catchment.forcing.time)
+        outputs = len(self.catchment.outputs)
+        steps = len(self.catchment.forcing.time)
         values = self.plain.members * outputs * (1 + bool(self.perturbed) * (outputs + 2 * len(self.perturbed)))
         if values > MOST_RESULT_VALUES:
             raise InputError(
@@ -114,7 +118,8 @@ class EnsembleStudy:
     def _add_discrepancy(self, store: Store, result: dict[str, Any], variables: dict[str, Variable]) -> None:
         assert self.catchment.perturbations
         reduced = [_discrepancy(experiment, store) for experiment in self.perturbed]
-        (sd, correlation), sources = reduced[0][0], self.catchment.perturbations.sources
+        (sd, correlation) = reduced[0][0]
+        sources = self.catchment.perturbations.sources
         result["failed_runs"] += sum(failed for _, failed in reduced)
         pair = "output", "other_output"
         variables |= {
@@ -177,9 +182,13 @@ class EnsembleStudy:
         if self.search:
             self._plan(self.search.optima(engine)[:, None])
         engine.fill("FUSE ensemble", self._rounds())
-        catchment, sets, structures = self.catchment, self.plain.sets, self.catchment.structures
-        summary, observed = np.concatenate(list(self.plain.stored(engine.store)))[:, 0], catchment.observed
-        failed, outputs = np.isnan(summary[:, 0]), {}
+        catchment = self.catchment
+        sets = self.plain.sets
+        structures = self.catchment.structures
+        summary = np.concatenate(list(self.plain.stored(engine.store)))[:, 0]
+        observed = catchment.observed
+        failed = np.isnan(summary[:, 0])
+        outputs = {}
         shown = set(np.linspace(0, len(summary) - 1, sample_size(catchment)).round().astype(int).tolist())
         for name, values, seen in zip(catchment.outputs, summary.T, observed.tolist(), strict=True):
             outputs[name] = catchment.describe(name) | {"observed": seen}

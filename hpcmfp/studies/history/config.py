@@ -24,8 +24,11 @@ from hpcmfp.bayes_linear.runs import FEWEST_RUNS, MOST_INPUTS
 from hpcmfp.config import MOST_OUTPUTS, MOST_PERTURBATIONS, AnyCase, AsList, Count, FilePath, Section, Seed
 from hpcmfp.readers.tables.section import TableSettings
 
-MOST_RUNS, MOST_WAVES, MOST_REPLICATES = 5000, 100, 1000
-MOST_DECISIONS, MOST_CHOICES = 6, 1000
+MOST_RUNS = 5000  # in a wave: a fit takes memory as their square
+MOST_WAVES = 100
+MOST_REPLICATES = 1000
+MOST_DECISIONS = 6  # three values of each already make 729 choices
+MOST_CHOICES = 1000  # each costs a forecast
 
 
 def _check_sd(value: Any) -> float | str:

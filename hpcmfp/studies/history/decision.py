@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.bayes_linear.decisions import Outlook, outlook, rank
+from hpcmfp.bayes_linear.decisions import Risk, rank, risk
 from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.bayes_linear.forecasts import forecast
 from hpcmfp.bayes_linear.implausibility import Target
@@ -32,7 +32,7 @@ class _Chooser:
         settings = {name: np.full(len(draws), value) for name, value in choice.items()}
         return self.loss(dict(zip(self.targets, draws.T, strict=True)) | settings)
 
-    def __call__(self, values: np.ndarray) -> tuple[dict[str, Any], Outlook | None]:
+    def __call__(self, values: np.ndarray) -> tuple[dict[str, Any], Risk | None]:
         choice = dict(zip(self.space.decisions, values.tolist(), strict=True))
         points = self.space.with_choice(self.points, values)
         if self.failures and self.failures.likely(points).mean() > _MOST_FAILING:
@@ -44,7 +44,7 @@ class _Chooser:
             for index, (name, target) in enumerate(self.targets.items())
             if np.isnan(target.observed)
         }
-        losses = outlook(targets, points, self.correlation, partial(self._losses, choice)) if self.loss else None
+        losses = risk(targets, points, self.correlation, partial(self._losses, choice)) if self.loss else None
         return {"choice": choice, "forecast": forecasts}, losses
 
 
@@ -70,7 +70,7 @@ def compare_choices(
     for index, (entry, one) in enumerate(judged):
         entry |= {
             "expected_loss": float(one.losses.mean()),
-            "expected_loss_sd": one.doubt,
+            "expected_loss_sd": one.emulator_sd,
             "loss_sd": float(one.losses.std()),
             "chance_better": float(ranking.chance_better[index]),
             "tied": bool(ranking.tied[index]),

@@ -91,11 +91,13 @@ def basis_of(setup: Setup, number: int) -> dict[str, Any]:
 
 def check_waves(setup: Setup, store: Store) -> None:
     """Waves may be added, and the last cut again. Whatever has led to runs must stay as it was."""
-    count, advice = len(setup.waves), "It was left as it is. Undo the change, or choose another --out."
+    count = len(setup.waves)
+    advice = "It was left as it is. Undo the change, or choose another --out."
     if store.kept(setup.group(count + 1, "design")):
         raise InputError(f"{store.path} holds more than the config's {count} waves. {advice}")
     for number in range(1, count + 1):
-        theirs, ours = (store.kept(setup.group(number, "design")) or ({}, {}))[1], basis_of(setup, number)
+        theirs = (store.kept(setup.group(number, "design")) or ({}, {}))[1]
+        ours = basis_of(setup, number)
         if key := next((key for key in theirs if key in ours and theirs[key] != ours[key]), None):
             change = f"{key} = {theirs[key]}, not {ours[key]}"
             raise InputError(f"Wave {number} in {store.path} was designed with {change}. {advice}")

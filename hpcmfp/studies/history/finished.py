@@ -10,7 +10,8 @@ from hpcmfp.studies.history.config import Choices, OwnSimulatorConfig, box_of
 from hpcmfp.studies.history.simulator import without_diverged
 
 _FALSE_ALARM = 1e-3  # the chance that a check refuses a table of uniform draws
-_END, _CORNER = 0.2, 0.4  # shares of an input's range, in which some run must lie
+_END = 0.2  # the share of an input's range at each end in which some run must lie
+_CORNER = 0.4  # the same for each corner of a pair of inputs
 _GAP = 0.55  # and one that must not lie empty between runs. Three levels leave a half, and show a curve
 
 

@@ -16,7 +16,9 @@ from hpcmfp.studies.catchment.simulator import Catchment
 from hpcmfp.studies.catchment.windows import Window
 from hpcmfp.studies.history.config import MatchedOutput, absolute
 
-_KEPT_SHARE, _FEWEST_RUNS, _RUNS_IN_A_TASK = 0.25, 8, 64
+_KEPT_SHARE = 0.25  # of the candidate runs: those that fit the past best
+_FEWEST_RUNS = 8  # for a covariance between windows
+_RUNS_IN_A_TASK = 64
 _FEWEST_WINDOWS = 2
 _LEAST_PRIOR = 0.02  # of a typical value, for an external sd of zero
 _CONTRADICTION = 2.0  # times the sd that the user judged
@@ -100,7 +102,8 @@ class FlowRecord:
         return found
 
     def _misfit(self, until: int, x: np.ndarray) -> np.ndarray:
-        catchment, steps = self.catchment, np.flatnonzero(self.past[:until])
+        catchment = self.catchment
+        steps = np.flatnonzero(self.past[:until])
         assert catchment.forcing.flow is not None
         runs = (catchment.discharge(x[rows], steps=until) for rows in catchment.batches(len(x), until))
         return np.concatenate([misfit(flow[:, steps], catchment.forcing.flow[steps]) for flow in runs])

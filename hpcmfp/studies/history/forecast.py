@@ -13,7 +13,7 @@ from hpcmfp.bayes_linear.implausibility import Target
 from hpcmfp.studies.history import saved, summary
 from hpcmfp.studies.history.config import MatchedOutput, absolute
 from hpcmfp.studies.history.decision import compare_choices
-from hpcmfp.studies.history.targets import Evidence, discrepancy_correlation, make_targets
+from hpcmfp.studies.history.targets import WaveData, discrepancy_correlation, make_targets
 from hpcmfp.studies.history.waves import SUMMARY_POINTS, Waves
 
 CANDIDATES = 512  # points of the region, of which those that fit a record best are hindcast
@@ -29,7 +29,7 @@ class Forecasts:
     failing_share: float = 0.0  # of the region
 
 
-def _targets(waves: Waves, future: list[str]) -> tuple[dict[str, Target], dict[str, Any], Evidence]:
+def _targets(waves: Waves, future: list[str]) -> tuple[dict[str, Target], dict[str, Any], WaveData]:
     """The outputs that were matched and those to forecast, with accounts of the latter.
 
     Each of those comes from the last wave that has runs enough, and in whose runs it varied.
@@ -38,16 +38,16 @@ def _targets(waves: Waves, future: list[str]) -> tuple[dict[str, Target], dict[s
     points = waves.sample.points[:SUMMARY_POINTS]
     made: dict[str, Target] = {}
     accounts: dict[str, Any] = {}
-    for evidence, cut in zip(waves.evidence[::-1], waves.region.cuts[::-1], strict=True):
+    for wave_data, cut in zip(waves.wave_data[::-1], waves.region.cuts[::-1], strict=True):
         made = cut.used | made
         lacking = [name for name in past + future if name not in made]
         wanted = [name for name in lacking if name not in cut.targets]
-        targets, found = make_targets(waves.setup, waves.engine, "forecast emulators", evidence, wanted, points)
+        targets, found = make_targets(waves.setup, waves.engine, "forecast emulators", wave_data, wanted, points)
         for name, target in targets.items():
             if target.emulator.informative or (name in future and target.emulator.prior.variance > 0):
                 made[name] = target
         accounts |= found
-    return {name: made[name] for name in past + future if name in made}, accounts, waves.evidence[-1]
+    return {name: made[name] for name in past + future if name in made}, accounts, waves.wave_data[-1]
 
 
 def _beliefs(targets: list[Target], correlation: np.ndarray, points: np.ndarray) -> list[Beliefs]:
@@ -85,7 +85,7 @@ def _from_emulators(waves: Waves) -> Forecasts:
     if not (future and waves.sample.volume):
         waves.store.keep(f"{setup.prefix}forecast", *saved.pack({}))
         return Forecasts(_none(future, "the region is empty"), failures=waves.region.cuts[-1].failures)
-    targets, accounts, evidence = _targets(waves, future)
+    targets, accounts, wave_data = _targets(waves, future)
     waves.store.keep(f"{setup.prefix}forecast", *saved.pack(targets))
     found = _none(future, summary.TOO_FEW)
     for name in future:
@@ -98,7 +98,7 @@ def _from_emulators(waves: Waves) -> Forecasts:
     points = points[~failing][:SUMMARY_POINTS]
     if len(points) < _FEWEST_POINTS or not made:
         return Forecasts(found | _none(made, "the simulator fails all over the region"), None, failures, failing.mean())
-    correlation = discrepancy_correlation(setup, evidence, list(targets))
+    correlation = discrepancy_correlation(setup, wave_data, list(targets))
     decision = compare_choices(setup, waves.engine, targets, correlation, points, failures)
     if decision and decision["best"]:
         points = setup.space.with_choice(points, np.array([*decision["best"].values()]))

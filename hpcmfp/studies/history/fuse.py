@@ -18,7 +18,8 @@ from hpcmfp.studies.history.config import HistorySections, MatchedOutput, absolu
 from hpcmfp.studies.history.flow_record import FlowRecord
 from hpcmfp.studies.history.simulator import Simulator
 
-_USUAL_RUNS, _TASK_SECONDS = 1000, 1.0
+_USUAL_RUNS = 1000  # in a wave, as in the talk
+_TASK_SECONDS = 1.0  # long beside a task's overhead of a few milliseconds
 
 
 class FuseOutput(MatchedOutput, OutputSection):

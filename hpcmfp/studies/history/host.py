@@ -45,12 +45,12 @@ def require_room(complaint: str = "") -> None:
         )
 
 
-def _guard(lifeline: int, host: int) -> None:
+def _watchdog(parent_pipe: int, host: int) -> None:
     """Once the worker lets go of the pipe, however it ends, kill the host and all that it started."""
     for number in _INTERRUPTS[:-1]:
         signal.signal(number, signal.SIG_IGN)
     try:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         import psutil
 
         for child in psutil.Process(host).children(recursive=True):  # some leave the group, as MPI's ranks do
@@ -76,13 +76,13 @@ def _attempt(simulate: Callable[[Any], Any], arguments: Any) -> Any:
     return found
 
 
-def serve(channel: int, lifeline: int) -> None:
+def serve(channel: int, parent_pipe: int) -> None:
     """Receives a simulator, and then answers each set of arguments."""
     host = os.getpid()
     if os.fork() == 0:  # a process and not a thread, as the simulator may hold the GIL
         os.close(channel)
-        _guard(lifeline, host)
-    os.close(lifeline)
+        _watchdog(parent_pipe, host)
+    os.close(parent_pipe)
     os.set_inheritable(channel, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     connection = Connection(channel)
@@ -98,4 +98,4 @@ def serve(channel: int, lifeline: int) -> None:
             except Exception as error:
                 answer = error
             connection.send(answer)
-    time.sleep(60)  # until the guard has found this process's children
+    time.sleep(60)  # until the watchdog has found this process's children

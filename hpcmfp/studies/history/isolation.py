@@ -23,7 +23,8 @@ from hpcmfp.errors import InputError
 from hpcmfp.studies.history import host
 from hpcmfp.studies.history.host import Interrupted, RunFailed
 
-_POLL_SECONDS, _PAUSE_SECONDS = 0.2, 1.0
+_POLL_SECONDS = 0.2  # between checks of a run's time limit, and of whether the worker is closing
+_PAUSE_SECONDS = 1.0  # after a run is signalled, for the signal to reach the worker too
 _START = f"import sys; sys.path[:] = sys.argv[3:]; import {host.__name__} as host; host.serve(*map(int, sys.argv[1:3]))"
 
 
@@ -72,7 +73,7 @@ def _end(process: subprocess.Popen[bytes], *ends: Any) -> None:
 class _Host:
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
-        watched, lifeline = Pipe(duplex=False)
+        watched, parent_pipe = Pipe(duplex=False)
         with theirs, watched:
             numbers = theirs.fileno(), watched.fileno()
             self._process = subprocess.Popen(
@@ -81,7 +82,7 @@ class _Host:
                 pass_fds=numbers,
                 start_new_session=True,
             )
-        self.close = weakref.finalize(self, _end, self._process, lifeline, self._connection)
+        self.close = weakref.finalize(self, _end, self._process, parent_pipe, self._connection)
 
     def ask(self, message: bytes, wait: Callable[[], None], timeout_seconds: float | None = None) -> Any:
         deadline = time.monotonic() + (timeout_seconds or math.inf)

@@ -20,6 +20,10 @@ from hpcmfp.studies.history.program import PLACEHOLDER, Program
 from hpcmfp.studies.user_code import load_object, source_file
 
 _MOST_TEMPLATE_BYTES = 2**24
+# The tasks of a round. The slower a run is likely to be, the more cores are worth using.
+_VECTORISED_CHUNKS = 8
+_FUNCTION_CHUNKS = 32
+_COMMAND_CHUNKS = 256
 
 
 class Loaded(NamedTuple):
@@ -50,7 +54,8 @@ def load_function(key: str, config: OwnSimulatorConfig, needed: list[str]) -> Lo
     call = Function(function, list(config.outputs), section.vectorised, seed is not None or "seed" in inputs)
     # A function from a file is sent by value, but each host imports a module afresh.
     watch = Watch([source_file(target)] if file_digest and ".py:" not in target else [])
-    runner = Isolated(call, watch, section.vectorised, 8 if section.vectorised else 32, section.timeout_seconds)
+    chunks = _VECTORISED_CHUNKS if section.vectorised else _FUNCTION_CHUNKS
+    runner = Isolated(call, watch, section.vectorised, chunks, section.timeout_seconds)
     return Loaded(runner, hashlib.sha256(origin.encode()).hexdigest(), stochastic)
 
 
@@ -106,9 +111,9 @@ def load_command(key: str, config: OwnSimulatorConfig, needed: list[str]) -> Loa
     for index, word in enumerate(words):
         # The second is as in --settings={folder}/model.ini.
         for name in dict.fromkeys([word, word.partition("=")[2]]):
-            if (not index or Path(name) not in map(Path, local)) and _is_file(
-                file := folder / name.replace("{folder}", str(folder))
-            ):
+            file = folder / name.replace("{folder}", str(folder))
+            is_local = index > 0 and Path(name) in map(Path, local)
+            if _is_file(file) and not is_local:
                 named.append(file)
         if folder / word in named:
             words[index] = str(folder / word)
@@ -124,5 +129,5 @@ def load_command(key: str, config: OwnSimulatorConfig, needed: list[str]) -> Loa
     for file in named:
         digest.update(watch.digests[file])
     call = Program([program, *words[1:]], list(config.outputs), folder, templates, section.files, section.output_file)
-    runner = Isolated(call, watch, False, 256, section.timeout_seconds)
+    runner = Isolated(call, watch, False, _COMMAND_CHUNKS, section.timeout_seconds)
     return Loaded(runner, digest.hexdigest(), "seed" in fields and "seed" not in config.settable)

@@ -9,7 +9,8 @@ from hpcmfp.studies.history.config import Wave
 from hpcmfp.studies.history.designs import TOPPED_UP_TO
 from hpcmfp.studies.history.setup import Setup
 
-_DRIVER_LIMIT, _DRIVER_AT_REST = 4 * 10**9, 6 * 10**8  # the latter has the libraries, and results on their way in
+_DRIVER_LIMIT = 4 * 10**9  # bytes, as a driver's job gets by default
+_DRIVER_AT_REST = 6 * 10**8  # for the libraries, and results on their way in
 _COPIES = 4  # of what is sent to workers: the driver's own, its pickle, the scheduler's, and one in transit
 _FLOAT = 8
 

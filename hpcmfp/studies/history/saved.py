@@ -31,7 +31,7 @@ class _Numbers:
         self._size = 0
         self._starts: dict[bytes, int] = {}
 
-    def stow(self, item: Emulator | Failures) -> dict[str, Any]:
+    def add(self, item: Emulator | Failures) -> dict[str, Any]:
         """Its layout. Equal arrays, such as the runs' inputs, are kept once."""
         layout = {}
         for name, array in item.to_arrays().items():
@@ -51,10 +51,10 @@ def pack(targets: Mapping[str, Target], failures: Failures | None = None) -> tup
     numbers = _Numbers()
     described = [
         {"name": name}
-        | {key: numbers.stow(item) if isinstance(item, Emulator) else item for key, item in vars(target).items()}
+        | {key: numbers.add(item) if isinstance(item, Emulator) else item for key, item in vars(target).items()}
         for name, target in targets.items()
     ]
-    attributes = {"targets": described} | ({"failures": numbers.stow(failures)} if failures else {})
+    attributes = {"targets": described} | ({"failures": numbers.add(failures)} if failures else {})
     return {"emulators": numbers.variable()}, strict_json(attributes)
 
 
@@ -136,9 +136,16 @@ class StoredMatch:
 
 
 def load_region(store: Path | str, structure: int | None = None) -> Region:
-    """The region that a finished history match's waves leave, with their cuts, targets and emulators.
+    """Rebuild the region that a finished history match leaves, with its cuts, targets and emulators.
 
-    A match of several structures has a region for each, and `structure` says which.
+    A point has its inputs in the order of the store's array `input`, which is that of `[inputs]`.
+
+    Args:
+        store: The folder that was given as `out`.
+        structure: In a match of several FUSE structures, the one whose region is wanted.
+
+    Raises:
+        InputError: The store holds no finished history match, or none of that structure.
     """
     found = Store(store)
     if (identity := found.attributes["identity"])["study"] != "history_match":

@@ -21,7 +21,9 @@ from hpcmfp.studies.history.saved import prefix_of
 from hpcmfp.studies.history.simulator import Simulator
 from hpcmfp.studies.history.space import Space
 
-_USUAL_WAVES, _USUAL_EXPERIMENTS, _USUAL_TABLE_RUNS = 3, 30, 2000
+_USUAL_WAVES = 3  # as in the talk
+_USUAL_EXPERIMENTS = 30  # enough to emulate the internal sd
+_USUAL_TABLE_RUNS = 2000  # a fit of so many takes seconds
 _USUAL_REPLICATES = 10
 _RESERVED = "perturbation", "magnitude", "folder"
 
@@ -116,7 +118,8 @@ def _check_outputs(outputs: dict[str, MatchedOutput], name: str, place: str) -> 
 
 
 def _decide(wave: Wave, number: int, simulator: Simulator, outputs: dict[str, MatchedOutput]) -> Wave:
-    place, past = f"waves[{number}]", [name for name, output in outputs.items() if not output.forecast]
+    place = f"waves[{number}]"
+    past = [name for name, output in outputs.items() if not output.forecast]
     names = list(dict.fromkeys(wave.outputs or past))
     for name in names:
         _check_outputs(outputs, name, place)
@@ -157,7 +160,8 @@ def set_up_each(raw: dict[str, Any]) -> list[Setup]:
         record = config.model_dump(mode="json", exclude_none=True)
     else:
         config = own = validate(OwnSimulatorConfig, raw)
-        simulators, outputs = [_own_simulator(own)], own.outputs
+        simulators = [_own_simulator(own)]
+        outputs = own.outputs
         section = own.simulator.model_dump(exclude_unset=True)
         names = {key: getattr(value, "__name__", "a callable") for key, value in section.items() if callable(value)}
         record = own.model_dump(exclude_none=True) | {"simulator": section | names}

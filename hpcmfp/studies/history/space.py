@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcmfp.bayes_linear.box import Box
 
-_MOST_LEVELS, _USUAL_CHOICES = 21, 250
+_MOST_LEVELS = 21  # of a decision's range, which gives steps of 5%
+_USUAL_CHOICES = 250  # in all, as each costs a forecast
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ class HistoryMatch:
         self.setups = set_up_each(raw)
         self.setup = setup = max(self.setups, key=lambda each: len(each.inputs))
         memory.refuse_too_large(setup)
-        self.config, self.holds_gil = setup.record, setup.simulator.holds_gil
+        self.config = setup.record
+        self.holds_gil = setup.simulator.holds_gil
         # The waves are left out, so that more can be added. `check_store` guards those that have begun.
         self.identity = setup.simulator.identity | {
             "study": "history_match",
@@ -93,7 +94,9 @@ class HistoryMatch:
         return strict_json(result), variables
 
     def _conclude(self, waves: Waves, forecasts: Forecasts) -> tuple[dict[str, Any], dict[str, Variable]]:
-        setup, last, experiments = waves.setup, waves.summaries[-1], waves.evidence[-1].experiments
+        setup = waves.setup
+        last = waves.summaries[-1]
+        experiments = waves.wave_data[-1].experiments
         region = waves.sample.points if waves.sample.volume else waves.sample.points[:0]
         spans = zip(setup.inputs, region.T, strict=True) if len(region) else ()
         result = {
@@ -113,7 +116,7 @@ class HistoryMatch:
             "decision": forecasts.decision,
             "failing_share": float(forecasts.failing_share),
         }
-        wanted = designs.Request(len(equal_rows(waves.evidence[0].runs.x)[0]), len(setup.inputs), [setup.seed, 0, 1])
+        wanted = designs.Request(len(equal_rows(waves.wave_data[0].runs.x)[0]), len(setup.inputs), [setup.seed, 0, 1])
         further = waves.designs("next design", [wanted], forecasts.failures)[0] if len(region) else region
         variables = {
             "input": Variable(("input",), np.array(setup.inputs), "the inputs' names"),

@@ -20,7 +20,8 @@ TOO_FEW = "too few runs"
 SMALL_VOLUME = 1e-3
 
 _PROBES = 20_000
-_EDGE, _STRAINED = 0.8, 0.5  # shares of the cutoff
+_EDGE = 0.8  # of the cutoff: a region with no point below this is a sliver
+_STRAINED = 0.5  # of the cutoff: outputs above this are named as its cause
 
 
 def _checks(seen: Diagnostics, widening: float) -> dict[str, Any]:
@@ -44,7 +45,8 @@ def of_target(names: list[str], target: Target, points: np.ndarray, cutoff: floa
     emulator = target.emulator
     internal = target.internal_sd
     inputs = np.array(names[: emulator.x.shape[1]])
-    warps, widening = emulator.prior.trend_warps, emulator.widening
+    warps = emulator.prior.trend_warps
+    widening = emulator.widening
     assert emulator.held_out
     account = {
         "status": status(target),

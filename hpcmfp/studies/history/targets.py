@@ -49,7 +49,7 @@ class Experiments(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class WaveData:
     """What a wave knows of the simulator."""
 
     wave: Wave
@@ -109,11 +109,11 @@ class _Wanted(NamedTuple):
     earlier: Prior | None
 
 
-def _make_target(evidence: Evidence, points: np.ndarray, wanted: _Wanted) -> tuple[Target, dict[str, Any]] | None:
+def _make_target(wave_data: WaveData, points: np.ndarray, wanted: _Wanted) -> tuple[Target, dict[str, Any]] | None:
     """With an account of it. A forecast's percentages are of its mean over the points."""
     name, column, output, earlier = wanted
-    wave = evidence.wave
-    if (emulator := evidence.emulate(column, output.forecast, earlier)) is None:
+    wave = wave_data.wave
+    if (emulator := wave_data.emulate(column, output.forecast, earlier)) is None:
         return None
     size = observed = np.nan if output.forecast else output.observation
     if np.isnan(observed):
@@ -121,8 +121,8 @@ def _make_target(evidence: Evidence, points: np.ndarray, wanted: _Wanted) -> tup
     internal: float | Emulator = absolute(output.internal_sd, size)
     source = None
     shift = 0.0
-    if (experiments := evidence.experiments) and output.internal_sd is None:
-        emulated = evidence.emulate_internal(column, output.forecast) if experiments.emulated else None
+    if (experiments := wave_data.experiments) and output.internal_sd is None:
+        emulated = wave_data.emulate_internal(column, output.forecast) if experiments.emulated else None
         internal = _internal_sd(name, experiments.sd[:, column], emulated)
         shift = float(experiments.mean[column])
         fallback = "maximum, as its emulator failed" if experiments.emulated else "maximum"
@@ -130,8 +130,8 @@ def _make_target(evidence: Evidence, points: np.ndarray, wanted: _Wanted) -> tup
     sds = absolute(output.measurement_sd, size), absolute(output.external_sd, size)
     half_width = 0.0 if output.forecast else output.half_width
     target = Target(emulator, observed, *sds, internal, wave.discrepancy == "sum", half_width, shift)
-    target = target.repaired(wave.cutoff, evidence.space.box.bounds[emulator.x.shape[1] :].mean(axis=1).tolist())
-    account = summary.of_target(evidence.space.names, target, points, wave.cutoff) | {"internal": source}
+    target = target.repaired(wave.cutoff, wave_data.space.box.bounds[emulator.x.shape[1] :].mean(axis=1).tolist())
+    account = summary.of_target(wave_data.space.names, target, points, wave.cutoff) | {"internal": source}
     return target, account
 
 
@@ -139,7 +139,7 @@ def make_targets(
     setup: Setup,
     engine: Engine,
     label: str,
-    evidence: Evidence,
+    wave_data: WaveData,
     names: list[str],
     points: np.ndarray,
     earlier: Mapping[str, Emulator] | None = None,
@@ -151,12 +151,12 @@ def make_targets(
     wanted = [
         _Wanted(name, setup.simulator.outputs.index(name), setup.outputs[name], priors.get(name)) for name in names
     ]
-    batch = max(_BATCH_BYTES // (evidence.runs.x.nbytes + 1), 1)
+    batch = max(_BATCH_BYTES // (wave_data.runs.x.nbytes + 1), 1)
     targets = {}
     accounts = {}
     shared: dict[bytes, np.ndarray] = {}
     for start in range(0, len(names), batch):
-        found = engine.map(label, partial(_make_target, evidence, points), wanted[start : start + batch])
+        found = engine.map(label, partial(_make_target, wave_data, points), wanted[start : start + batch])
         for name, made in zip(names[start:], found, strict=False):
             if made:
                 targets[name], accounts[name] = made
@@ -164,8 +164,8 @@ def make_targets(
     return targets, accounts
 
 
-def discrepancy_correlation(setup: Setup, evidence: Evidence, names: list[str]) -> np.ndarray:
-    if evidence.experiments is None:
+def discrepancy_correlation(setup: Setup, wave_data: WaveData, names: list[str]) -> np.ndarray:
+    if wave_data.experiments is None:
         return np.eye(len(names))
     columns = [setup.simulator.outputs.index(name) for name in names]
-    return evidence.experiments.correlation[np.ix_(columns, columns)]
+    return wave_data.experiments.correlation[np.ix_(columns, columns)]

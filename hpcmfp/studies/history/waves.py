@@ -19,11 +19,12 @@ from hpcmfp.studies.history.config import MOST_RUNS
 from hpcmfp.studies.history.rounds import CONTROLS, Runs, joined, read_runs, wave_rounds
 from hpcmfp.studies.history.sample import FixedSample
 from hpcmfp.studies.history.setup import Setup
-from hpcmfp.studies.history.targets import Evidence, Experiments, discrepancy_correlation, make_targets
+from hpcmfp.studies.history.targets import Experiments, WaveData, discrepancy_correlation, make_targets
 
 SUMMARY_POINTS = 2000  # of the region, for means over it
 
-_MOST_POINTS, _FEWEST_SEEDS = 20_000, 500
+_MOST_POINTS = 20_000  # of the region that are kept
+_FEWEST_SEEDS = 500  # survivors of the fixed sample, for a search to start from them
 _SPARE = 1.2  # a design is drawn from at least so many times its points, as a search repeats a few
 
 
@@ -40,7 +41,7 @@ class Waves:
         self.sample = Sample(self.fixed.points(self.kept, _MOST_POINTS), 1.0)
         self.sound = self.sample  # the last that was neither empty nor a sliver
         self.summaries: list[dict[str, Any]] = []
-        self.evidence: list[Evidence] = []
+        self.wave_data: list[WaveData] = []
         self._made: dict[str, list[Runs]] = {"runs": [], "fast_runs": []}
         if setup.simulator.finished:
             self._made["runs"].append(Runs(*setup.simulator.finished))
@@ -104,28 +105,28 @@ class Waves:
         self._made[kind] += [new] if new else []
         return joined(found) if found else None
 
-    def _gather(self, number: int, new: dict[str, Runs]) -> Evidence:
+    def _gather(self, number: int, new: dict[str, Runs]) -> WaveData:
         wave = self.setup.waves[number - 1]
-        experiments = self.evidence[-1].experiments if self.evidence else None
+        experiments = self.wave_data[-1].experiments if self.wave_data else None
         if perturbed := new.get("experiments"):
             count = self.setup.simulator.perturbations
             experiments = Experiments.of(perturbed, new[CONTROLS], count, wave.internal == "emulated")
         runs, fast_runs = (self._topped_up(kind, new.get(kind), number) for kind in ("runs", "fast_runs"))
         assert runs
         space = replace(self.setup.space, box=self.setup.box.around(self.sample.points))
-        return Evidence(wave, runs, fast_runs, experiments, space)
+        return WaveData(wave, runs, fast_runs, experiments, space)
 
-    def _cut(self, number: int, evidence: Evidence) -> tuple[Cut, dict[str, Any]]:
+    def _cut(self, number: int, wave_data: WaveData) -> tuple[Cut, dict[str, Any]]:
         """With an account of each output."""
         setup = self.setup
-        wave = evidence.wave
+        wave = wave_data.wave
         names = wave.outputs or []
         earlier = {name: one.emulator for cut in self.region.cuts for name, one in cut.used.items()}
         points = self.sample.points[:SUMMARY_POINTS]
         targets, accounts = make_targets(
-            setup, self.engine, f"wave {number} emulators", evidence, names, points, earlier
+            setup, self.engine, f"wave {number} emulators", wave_data, names, points, earlier
         )
-        correlation = discrepancy_correlation(setup, evidence, list(targets)) if wave.multivariate else None
+        correlation = discrepancy_correlation(setup, wave_data, list(targets)) if wave.multivariate else None
         # A gap in a table may only be an output that was not recorded.
         needed = [name for name in names if np.isfinite(setup.outputs[name].observation) and setup.simulator.run]
         failures = self.failures(f"wave {number} failures", needed)
@@ -141,19 +142,19 @@ class Waves:
         found = self.region.after(cut).narrow(start, MOST_RUNS, rng, search, SUMMARY_POINTS)
         return survivors if found.volume == 0 < survivors.volume else found
 
-    def _finish(self, number: int, new: dict[str, Runs], evidence: Evidence) -> None:
+    def _finish(self, number: int, new: dict[str, Runs], wave_data: WaveData) -> None:
         setup = self.setup
-        cut, accounts = self._cut(number, evidence)
+        cut, accounts = self._cut(number, wave_data)
         kept = self.fixed.screen(self.engine, f"wave {number} screening", cut, self.kept)
         sample = self._narrow(number, cut, kept)
         account = summary.of_wave(
-            setup, number, new.get("runs", evidence.runs), new, cut, accounts, sample.volume, kept
+            setup, number, new.get("runs", wave_data.runs), new, cut, accounts, sample.volume, kept
         )
         if cut.failures or not sample.volume:
             explain = partial(summary.explanations, setup.space, cut, self.sample.points[:SUMMARY_POINTS])
-            account |= self.engine.map(f"wave {number} findings", explain, [sample._replace(points=sample.points[:1])])[
-                0
-            ]
+            nearest = sample._replace(points=sample.points[:1])
+            [findings] = self.engine.map(f"wave {number} findings", explain, [nearest])
+            account |= findings
         if 0 < sample.volume < summary.SMALL_VOLUME:
             judge = partial(summary.sliver, self.region.after(cut))
             [account["sliver"]] = self.engine.map(f"wave {number} findings", judge, [sample.points[:SUMMARY_POINTS]])
@@ -167,13 +168,12 @@ class Waves:
         """Do the next wave, or as much of it as the store lacks."""
         number = len(self.region.cuts) + 1
         new = self._run(number)
-        evidence = self._gather(number, new)
-        found = self.store.kept(self.setup.group(number, "cut"))
+        wave_data = self._gather(number, new)
+        group = self.setup.group(number, "cut")
+        found = self.store.kept(group)
         if found is None or found[1]["settings"] != self.setup.settings(number):
-            self._finish(number, new, evidence)
-            found = self.store.kept(
-                self.setup.group(number, "cut")
-            )  # so a resumed study goes on from the very same numbers
+            self._finish(number, new, wave_data)
+            found = self.store.kept(group)  # so a resumed study goes on from the very same numbers
         assert found
         arrays, attributes = found
         self.region = self.region.after(saved.unpack_cut(found))
@@ -181,5 +181,5 @@ class Waves:
         self.sample = Sample(arrays["region"], attributes["volume"])
         if self.sample.volume and not attributes["summary"].get("sliver"):
             self.sound = self.sample
-        self.evidence.append(evidence)
+        self.wave_data.append(wave_data)
         self.summaries.append(attributes["summary"])

@@ -1,11 +1,18 @@
+import fcntl
 import os
 import re
 import shutil
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 
+from hpcmfp.batch.timing import collect_garbage_seldom
 from tests.support import SHARED, require
+
+collect_garbage_seldom()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -20,10 +27,36 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    """Files with the most long tests go first, so that no process is left alone with one at the end."""
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    counts = Counter(item.path for item in slow)
+    items.sort(key=lambda item: -counts[item.path])
     if not config.getoption("--slow"):
-        for item in items:
-            if item.get_closest_marker("slow"):
-                item.add_marker(pytest.mark.skip(reason="a long test: add --slow to run it"))
+        items[:] = [item for item in items if item not in slow]
+        config.hook.pytest_deselected(items=slow)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--slow"):
+        terminalreporter.write_line("Long tests were left out. Add --slow to run them too.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_kernel_once(tmp_path_factory):
+    """A test process waits for a kernel that another is compiling, and then finds it in the cache."""
+    locks = tmp_path_factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else None
+    compile_or_load = Dispatcher.compile
+
+    def in_turn(kernel, signature):
+        if locks is None or kernel.stats.cache_path is None:
+            return compile_or_load(kernel, signature)
+        with global_compiler_lock, (locks / f"{kernel.__module__}.{kernel.__name__}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return compile_or_load(kernel, signature)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "compile", in_turn)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,10 +5,11 @@ normal, and miss by the same *lag*, which is half their variance (Crooks 1999). 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcmfp.evidence.trace import adding_up_to
 from hpcmfp.numerics.log_mean_exp import log_mean_exp
 
 STAGES = 24  # of equal sweeps; beta is linear within each
@@ -72,16 +73,26 @@ def first_schedule() -> np.ndarray:
     return np.linspace(0, 1, STAGES + 1) ** 2
 
 
-def acceptance_ratio(up: np.ndarray, down: np.ndarray) -> float:
-    """The estimate of least variance from as many log weights in each direction (Bennett 1976), by bisection."""
-    low = min(up.min(), down.min())
-    high = max(up.max(), down.max())
+def acceptance_ratio(up: np.ndarray, down: np.ndarray) -> Any:
+    """The estimate of least variance from as many log weights in each direction (Bennett 1976), by bisection.
+
+    The first axis is the chains. There is an estimate for each place on the others.
+    """
+    low = np.minimum(up, down).min(axis=0)
+    high = np.maximum(up, down).max(axis=0)
     for _ in range(50):
         middle = (low + high) / 2
         from_below = np.logaddexp.reduce(-np.logaddexp(0, middle - up))
         from_above = np.logaddexp.reduce(-np.logaddexp(0, down - middle))
-        low, high = (middle, high) if from_below > from_above else (low, middle)
-    return float(middle)
+        low = np.where(from_below > from_above, middle, low)
+        high = np.where(from_below > from_above, high, middle)
+    return middle
+
+
+def by_gap(total: float, up: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """Share a window's evidence out, by (chain, gap) log weights. The gaps with the widest brackets take the error."""
+    widths = np.maximum(down.mean(axis=0) - up.mean(axis=0), 0) + 1e-9
+    return adding_up_to(total, acceptance_ratio(up, down), widths)
 
 
 class Measure(NamedTuple):
@@ -94,7 +105,7 @@ class Measure(NamedTuple):
     @classmethod
     def of(cls, pilots: np.ndarray, brackets: Sequence[Bracket]) -> "Measure":
         latest = brackets[-1]
-        value = acceptance_ratio(latest.up, latest.down)
+        value = float(acceptance_ratio(latest.up, latest.down))
         highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
         return cls(value, latest.lag, max(highest - WELL_ABOVE - value, 0.0))
 

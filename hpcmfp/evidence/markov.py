@@ -12,11 +12,14 @@ from hpcmfp.numerics.counter_random import Stream, stream_key, uniform_table
 
 @dataclass(frozen=True)
 class MarkovModel:
-    """A transition probability, and a prior for its uncertain parameters.
+    """A model that states the probability of each observed transition, with a prior for its uncertain parameters.
 
-    `transition(before, after, **parameters)` is P(after | before), or its logarithm if `log` is set. It gets two
-    observed states, and each parameter as an array with one value for each member.
-    `prior` maps each parameter's name to a frozen `scipy.stats` distribution, or anything else with a `ppf`.
+    Args:
+        transition: `transition(before, after, **parameters)` gives P(after | before). It gets two observed states,
+            and each parameter as an array with one value for each member.
+        prior: Maps each parameter's name to a frozen `scipy.stats` distribution, or anything else with a `ppf`.
+            The parameters are independent.
+        log: Whether `transition` gives the logarithm of the probability.
     """
 
     transition: Callable[..., Any]

@@ -9,6 +9,7 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
 from hpcmfp.percolation.chain import windows
 from hpcmfp.percolation.chain.base import Base, draw_blocks, entry_pressures, quantiles_of
+from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
@@ -89,6 +90,32 @@ def test_a_bracket_measures_its_window_given_the_earlier_frames(settings):
     assert found == pytest.approx(running[2] - running[0], abs=0.4)
 
 
+@pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
+def test_pilots_and_descents_measure_each_gap_from_both_sides(settings):
+    target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
+    running = LogMeanExp.of(np.cumsum(scorer.by_gap(range(400_000))[0][..., 0], axis=1)).value
+    window, random = Window(target, 0, 3), key()
+    pilots = [window.pilot(target.from_the_prior(random), random) for _ in range(30)]
+    up = np.array([pilot["gains"] for pilot in pilots])
+    down = np.array([window.descent(pilot["state"], random) for pilot in pilots])
+    np.testing.assert_allclose(np.cumsum(acceptance_ratio(up, down) + target.closing_terms), running, atol=0.3)
+
+
+def test_a_movie_is_not_cut_where_the_gas_goes_back_to_blocks_that_have_waited():
+    def bounds(rows, c):
+        lattice = Lattice((rows, 60), [rows - 2, 30], block_mm=2.0)
+        model = Model(c=c, reinvasion=False)
+        movie = Simulator(lattice, Model(c=100, reinvasion=False), true_field(lattice)).run([1] * 1200, 1)
+        plan = make_plan(movie, lattice, model.rules)
+        return window_bounds(Target.of(plan, lay_out(plan), model, Fields()), marks=[100])
+
+    rising = bounds(rows=1000, c=100)
+    filling = bounds(rows=40, c=100)
+    assert np.diff(rising).max() < 300 and rising[1] == 100
+    assert filling.tolist() == [0, 100, 1200]
+    assert len(bounds(rows=40, c=0.5)) == len(rising)  # this model takes old blocks out of turn anyway
+
+
 def test_the_posterior_field_agrees_with_weighted_prior_draws():
     model = Model(c=15, reinvasion=False)
     target, scorer = target_of(model, [1, 2, 1])
@@ -114,6 +141,8 @@ def test_updates_keep_step_with_a_fresh_evaluation_on_a_long_movie(settings, sha
     random = key()
     sampler = Sampler(target, target.from_the_prior(random), random)
     sampler.grow(np.arange(0, target.gaps + 1, 25), 0.5)
+    sampler.grow(np.array([target.gaps, 110, 85]), 0.5)
+    sampler.grow(np.array([85, target.gaps]), 0.5)
     fresh = Sampler(target, sampler.state, random)
     fresh.anneal(0, target.gaps, np.ones(1))
     kept, anew = (chain.chain.steps[:, : target.steps] for chain in (sampler, fresh))

@@ -85,6 +85,7 @@ def test_a_model_may_change_its_arguments():
 
 
 @pytest.mark.parametrize("make", [narrow_mode, several_modes, ten_parameters])
+@pytest.mark.slow
 def test_hard_posteriors_give_their_known_evidence(make):
     case = make()
     config = {"study": "markov", "data": {"states": case.states}, "models": {"hard": case.model}}

@@ -19,7 +19,7 @@ from hpcmfp.percolation.model import Medium
 from hpcmfp.percolation.priors import BY_FAMILY, to_deviates
 from hpcmfp.percolation.rules import fixed_thresholds
 
-_PRIOR_SHARE = 0.2  # passes did worse with 0.04, and no better with 0.4
+PRIOR_SHARE = 0.2  # passes did worse with 0.04, and no better with 0.4
 _LEVELS = np.array([0.03, 0.1, 0.22, 0.4, 0.6, 0.78, 0.9, 0.97])  # of the draws, at the LANES inner edges
 _NARROWEST = 1e-7  # of the pieces, so that a stored quantile can fall in each
 _TAIL = 2.0**-24
@@ -56,13 +56,15 @@ class Base(NamedTuple):
     log_densities: np.ndarray  # of each piece
 
     @classmethod
-    def fit(cls, block_count: int, blocks: np.ndarray, draws: np.ndarray) -> Self:
+    def fit(
+        cls, block_count: int, blocks: np.ndarray, draws: np.ndarray, prior_shares: np.ndarray | float = PRIOR_SHARE
+    ) -> Self:
         """To (block, draw) quantiles. The other blocks keep the prior."""
         inner = np.quantile(draws, _LEVELS, axis=1, method="hazen").T if len(blocks) else np.empty((0, LANES))
         inner = np.vstack([_LEVELS, inner]) * (1 - (LANES + 1) * _NARROWEST) + np.arange(1, LANES + 1) * _NARROWEST
         edges = np.pad(np.ascontiguousarray(inner), ((0, 0), (1, 1)), constant_values=(0, 1))
-        masses = _PRIOR_SHARE * edges + (1 - _PRIOR_SHARE) * np.array([0, *_LEVELS, 1])
-        masses[0] = edges[0]
+        shares = np.append(1.0, np.broadcast_to(prior_shares, len(blocks)))[:, None]
+        masses = shares * edges + (1 - shares) * np.array([0, *_LEVELS, 1])
         rows = np.zeros(block_count, np.int32)
         rows[blocks] = 1 + np.arange(len(blocks))
         return cls(rows, edges, masses, np.log(np.diff(masses) / np.diff(edges)))

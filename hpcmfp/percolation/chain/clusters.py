@@ -45,6 +45,11 @@ def _gas_bit(gap: Any, node: int) -> int:
 
 
 @inline
+def _first_bits(count: int) -> int:
+    return -1 if count >= 64 else (1 << max(count, 0)) - 1
+
+
+@inline
 def _links(graphs: Graphs, gap: Any, node: int) -> range:
     return range(graphs.link_starts[unsigned(gap.node + node)], graphs.link_starts[unsigned(gap.node + node + 1)])
 
@@ -98,6 +103,26 @@ def set_first_scene(graphs: Graphs, gap: Any, mobility: bool, scene: np.ndarray)
         for node in range(gap.invasions, gap.nodes):
             detached += _count_if_new(graphs, gap, scene, node)
         scene[scene_words(gap) - 1] = detached
+
+
+@inline
+def pending_events(gap: Any, scene: np.ndarray, pending: np.ndarray) -> None:
+    """Fill a bit set with the invasions that hold no gas yet, and the losses that still do."""
+    for index in range((gap.invasions + gap.losses + 63) >> 6):
+        events = _first_bits(gap.invasions + gap.losses - 64 * index)
+        pending[index] = (scene[gap.words + index] ^ _first_bits(gap.invasions - 64 * index)) & events
+
+
+@inline
+def can_invade(graphs: Graphs, gap: Any, mobility: bool, scene: np.ndarray, block: int) -> bool:
+    """Whether a cluster that may grow has the block on its frontier."""
+    if has(scene, block):
+        return True
+    if mobility:
+        for link in _links(graphs, gap, block):
+            if has(scene, _gas_bit(gap, whole(graphs.links[unsigned(link)]))):
+                return True
+    return False
 
 
 @inline

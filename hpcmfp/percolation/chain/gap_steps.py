@@ -12,6 +12,7 @@ from hpcmfp.numerics.bit_sets import any_member, copy, has, pop
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, unsigned
 from hpcmfp.percolation.chain.clusters import Graphs, holds, invade, lose, scene_words, set_first_scene
+from hpcmfp.percolation.chain.path_base import Offers, invasion_chance, loss_chance
 from hpcmfp.percolation.chain.state import (
     BELOW,
     CONSTANT,
@@ -41,9 +42,12 @@ from hpcmfp.percolation.chain.state import (
 )
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
-from hpcmfp.percolation.rules import follows_rule
+from hpcmfp.percolation.rules import DETACHED, follows_rule
 
 KEPT, TRIED = range(2)  # the chain's own path, and a proposal
+SCREENING, SCORING, RECORDING, DRAWING = range(4)  # what `evaluate` does with a path. DRAWING records it too
+
+_SCREEN = 3.0  # nats for each further step that is blocked. Any price is valid, and this is below the usual cost
 
 # At beta = 0, options have these weights, which are near their usual shares of the posterior.
 _BASE_WEIGHTS = 1.0, 0.1, 0.01  # SOURCE, MOBILE, STRAY
@@ -55,6 +59,7 @@ class Workspace(NamedTuple):
     """For the one gap that is being worked on."""
 
     graphs: Graphs
+    offers: Offers
     totals: np.ndarray  # by cell: the sum of its T_e
     lowest: np.ndarray
     bulk_below: np.ndarray  # by invasion and bulk
@@ -62,10 +67,10 @@ class Workspace(NamedTuple):
     places: np.ndarray  # by invasion
     scenes: np.ndarray  # (KEPT or TRIED, step, word): before each step
     log_weights: np.ndarray  # (KEPT or TRIED, step)
+    blocked: np.ndarray  # likewise: whether no cluster can make the step's events
     options: np.ndarray
     saved_path: np.ndarray
     chosen: np.ndarray  # steps
-    counts: np.ndarray  # (2, node)
 
 
 @inline
@@ -157,30 +162,51 @@ def evaluate(
     first: int,
     stop: int,
     beta: float,
-    recording: bool,
+    task: int,
 ) -> float:
-    """The annealed log weight of the gap's steps first:stop, counted from its start. It fills the TRIED rows."""
+    """The annealed log weight of the gap's steps first:stop, counted from its start. It fills the TRIED rows.
+
+    Most proposals block a step. SCREENING gives up at once on nearly all of those, and returns -inf. It makes up for
+    that in the weight of the others (delayed acceptance).
+    """
     graphs, options, steps = space.graphs, space.options, chain.steps
     cost = fault_cost(law, beta)
+    needs_base = (beta < 1 or task >= RECORDING) and gap.invasions + gap.losses > 1
+    drawing = task == DRAWING
     log_weight = 0.0
+    newly_blocked = 0
+    for turn in range(first, stop):
+        newly_blocked -= space.blocked[KEPT, turn]
     for turn in range(first, stop):
         step = gap.step + turn
-        block = chain.path[step, INVADED]
-        lost = chain.path[step, LOST]
         scene = space.scenes[TRIED, turn + 1]
         copy(space.scenes[KEPT if turn == first else TRIED, turn], scene, scene_words(gap))
+        chance = 1.0
+        if needs_base:
+            chance = invasion_chance(timeline, law, chain, graphs, space.offers, gap, scene, step, drawing)
+        block = chain.path[step, INVADED]
         attached = has(scene, block)
         detached = scene[scene_words(gap) - 1]
         kind_rows = KIND_WEIGHTS + 3 * (any_member(scene, gap.cell_words) + 2 * (detached > 0))
         takers = invade(graphs, gap, timeline.mobility, scene, block)
 
+        if needs_base and gap.losses:
+            chance *= loss_chance(timeline, law, chain, graphs, space.offers, gap, scene, step, takers > 0, drawing)
+        lost = chain.path[step, LOST]
+        misplaced = lost != NONE and not (takers and holds(gap, graphs.merged, lost))
+        space.blocked[TRIED, turn] = misplaced or takers == 0
+        if space.blocked[TRIED, turn]:
+            newly_blocked += 1
+            if task == SCREENING and newly_blocked > 0 and next_uniform(chain.random) > np.exp(-_SCREEN):
+                return -np.inf
+        log_chance = np.log(chance) if 0 < chance < 1 else 0.0
+
         # The loss is the same for every taker, as they have merged.
         old, highest = _old_blocks(timeline, space, gap, graphs.merged) if takers and timeline.reinvasion else (0, 0.0)
-        misplaced = lost != NONE and not (takers and holds(gap, graphs.merged, lost))
         lowest = release = rule_gain = rule_term = 0.0
         if old:
-            lowest = _lowest(space, gap, graphs.merged) if attached else 0.0
-            release = law.log_against_rule - np.log(old)
+            lowest = _lowest(space, gap, graphs.merged) if attached else DETACHED
+            release = law.log_against_rule - np.log(old)  # derived from `rules.against_rule_probability`
             rule_gain = law.log_rule - release
             rule_term = rule_gain * follows_rule(lowest, highest, 0.0 if lost == NONE else space.highest[lost])
 
@@ -218,10 +244,11 @@ def evaluate(
                 option.weight = np.exp(log_share + beta * (option.log_ratio - log_share) - step_weight)
                 total += option.weight
             step_weight += np.log(total)
+        step_weight += (1 - beta) * log_chance
         space.log_weights[TRIED, turn] = step_weight
         log_weight += step_weight
 
-        if recording:
+        if task >= RECORDING:
             drawn = 0
             mass = next_uniform(chain.random) * total
             while drawn < count - 1 and mass >= options[drawn].weight:
@@ -234,11 +261,11 @@ def evaluate(
             steps[BELOW, step] = option.below
             steps[TOTAL, step] = option.total
             steps[PLACE, step] = space.places[block]
-            steps[LOWEST, step] = lowest
-            steps[HIGHEST, step] = highest
+            steps[LOWEST, step] = lowest if taken else 0.0
+            steps[HIGHEST, step] = highest if taken else 0.0
             steps[RULE_GAIN, step] = rule_gain * taken
             steps[RULE_TERM, step] = rule_term * taken
-            steps[CONSTANT, step] = option.constant
+            steps[CONSTANT, step] = option.constant - log_chance
             steps[WEIGHT_ROW, step] = CERTAIN if unexplained else kind_rows + option.kind
             steps[FAULTS, step] = option.faults
             steps[LOG_WEIGHT, step] = step_weight
@@ -253,7 +280,7 @@ def evaluate(
                 _record_set(timeline, chain, gap, step, RELEASING, index, releasing)
         if lost != NONE and turn + 1 < gap.invasions:
             lose(graphs, gap, timeline.mobility, scene, lost)
-    return log_weight
+    return log_weight + _SCREEN * newly_blocked
 
 
 @inline
@@ -262,3 +289,4 @@ def keep(space: Workspace, gap: Any, first: int, stop: int) -> None:
     for turn in range(first, stop):
         copy(space.scenes[TRIED, turn + 1], space.scenes[KEPT, turn + 1], scene_words(gap))
         space.log_weights[KEPT, turn] = space.log_weights[TRIED, turn]
+        space.blocked[KEPT, turn] = space.blocked[TRIED, turn]

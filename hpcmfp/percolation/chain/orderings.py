@@ -1,8 +1,6 @@
-"""Draw and rearrange the path of a gap: the order of its invasions, and which step makes each loss.
+"""Rearrange the path of a gap: the order of its invasions, and which step makes each loss.
 
-Annealing starts from a *base* that knows nothing of clusters, and lets the cost of faults sort the path out. Under it
-every order is equally likely, and each loss falls on a random step of its region. With strays, a loss is as likely to
-be left for the gap's close.
+A step makes only losses of its own region. With strays, a loss may be left for the gap's close.
 """
 
 from typing import Any
@@ -10,67 +8,31 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.numerics.counter_random import next_uniform
-from hpcmfp.numerics.jit import inline, kernel, routine, whole
-from hpcmfp.percolation.chain.gap_steps import KEPT, Workspace, evaluate, keep, take_up
+from hpcmfp.numerics.jit import inline, routine, whole
+from hpcmfp.percolation.chain.clusters import can_invade
+from hpcmfp.percolation.chain.gap_steps import (
+    DRAWING,
+    KEPT,
+    RECORDING,
+    SCORING,
+    SCREENING,
+    Workspace,
+    evaluate,
+    keep,
+    take_up,
+)
 from hpcmfp.percolation.chain.state import CONSTANT, FAULTS, INVADED, LOG_WEIGHT, LOST, NONE, Chain, Law
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import LOSS_REFUND
 
+_STEPS, _INVASIONS, _LOSSES, _SWAP = range(4)  # kinds of shift
+_MOST_SHIFTS = 12  # for each step, in a visit. More losses make a path harder to sort, and get more shifts
 _TOGGLES = 8  # in a visit, at most. Each evaluates half of the gap
-_STEPS, _MADE = range(2)
 
 
 @inline
 def _below(random: np.ndarray, count: int) -> int:
     return whole(next_uniform(random) * count)
-
-
-@inline
-def _shuffle(items: np.ndarray, random: np.ndarray) -> None:
-    for last in range(1, len(items)):
-        other = _below(random, last + 1)
-        items[last], items[other] = items[other], items[last]
-
-
-@inline
-def _losses_made(steps: int, losses: int, strays: bool, random: np.ndarray) -> int:
-    """By the steps of a region: all that they can; or with strays a binomial count, given that they can make it."""
-    if not strays:
-        return min(steps, losses)
-    drawn = 0
-    share = 1.0  # of the latest count, among those up to it
-    for count in range(1, min(steps, losses) + 1):
-        odds = share * (losses - count + 1) / count
-        share = odds / (1 + odds)
-        if next_uniform(random) < share:
-            drawn = count
-    return drawn
-
-
-@kernel
-def draw_paths(timeline: Timeline, first_gap: int, stop_gap: int, path: np.ndarray, random: np.ndarray) -> None:
-    """From the base."""
-    for gap in timeline.gaps[first_gap:stop_gap]:
-        rows = path[gap.step : gap.step + gap.invasions]
-        regions = timeline.regions[gap.node : gap.node + gap.invasions + gap.losses]
-        for turn in range(gap.invasions):
-            rows[turn, INVADED], rows[turn, LOST] = turn, NONE
-        members = np.empty(len(regions), np.int64)
-        for region in range(gap.invasions if gap.losses else 0):
-            count = steps = 0
-            for node in range(region, len(regions) if regions[region] == region else 0):
-                if regions[node] == region:
-                    members[count] = node
-                    count += 1
-                    steps += node < gap.invasions
-            _shuffle(members[:steps], random)
-            _shuffle(members[steps:count], random)
-            for index in range(_losses_made(steps, count - steps, timeline.strays, random)):
-                rows[members[index], LOST] = members[steps + index]
-        for last in range(1, gap.invasions):
-            other = _below(random, last + 1)
-            for column in range(2):
-                rows[last, column], rows[other, column] = rows[other, column], rows[last, column]
 
 
 @inline
@@ -85,57 +47,79 @@ def _log_refund(law: Law, gap: Any, made: int) -> float:
 
 
 @inline
-def _count_losses(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any) -> tuple[int, float]:
-    """Count each region's steps, and the losses that they make. Returns all those, and their part of ln P - ln base."""
-    counts = space.counts
-    for turn in range(gap.invasions):
-        counts[_STEPS, turn] = counts[_MADE, turn] = 0
-    for turn in range(gap.invasions):
-        counts[_STEPS, _region(timeline, chain, gap, turn)] += 1
-    made, log_ratio = 0, 0.0
-    for turn in range(gap.invasions):
-        if chain.path[gap.step + turn, LOST] != NONE:
-            region = _region(timeline, chain, gap, turn)
-            log_ratio += np.log(counts[_STEPS, region] - counts[_MADE, region])
-            log_ratio += _log_refund(law, gap, made) if timeline.strays else 0.0
-            counts[_MADE, region] += 1
-            made += 1
-    return made, log_ratio
+def _reach(random: np.ndarray, gap: Any) -> int:
+    """How many places a move spans beyond its first, with P(reach >= n) = 1 / n."""
+    return whole(min(1 / next_uniform(random), gap.invasions))
 
 
 @inline
-def _rotate(chain: Chain, space: Workspace, gap: Any, count: int, columns: int) -> None:
-    """Turn the first `count` chosen steps round, mostly by one place."""
-    draw = next_uniform(chain.random)
-    places = 1 if draw < 1 / 3 else count - 1 if draw < 2 / 3 else 1 + _below(chain.random, count - 1)
+def _places(random: np.ndarray, count: int) -> int:
+    """By how many to turn `count` things round: mostly by one, and either way alike."""
+    draw = next_uniform(random)
+    return 1 if draw < 1 / 3 else count - 1 if draw < 2 / 3 else 1 + _below(random, count - 1)
+
+
+@inline
+def _propose_bursts(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> tuple[int, int]:
+    """Turn whole bursts round. Seen from a step, a *burst* starts at each invasion that could be made already.
+
+    The invasions that it opens the way to follow it. Returns the range of the steps that change.
+    """
+    first = _below(chain.random, gap.invasions - 1)
+    bursts = _reach(chain.random, gap) + 1
+    scene = space.scenes[KEPT, first]
+    count = 0
+    for turn in range(first, gap.invasions + 1):
+        if turn == gap.invasions or can_invade(
+            space.graphs, gap, timeline.mobility, scene, space.saved_path[turn, INVADED]
+        ):
+            space.chosen[count] = turn
+            count += 1
+            if count > bursts:
+                break
+    if count <= bursts or space.chosen[0] != first:
+        return 0, 0
+    middle = space.chosen[_places(chain.random, bursts)]
+    stop = space.chosen[bursts]
+    for turn in range(first, stop):
+        source = first + (turn + middle - 2 * first) % (stop - first)
+        for column in range(2):
+            chain.path[gap.step + turn, column] = space.saved_path[source, column]
+    return first, stop
+
+
+@inline
+def _rotate(chain: Chain, space: Workspace, gap: Any, count: int, first_column: int, last_column: int) -> None:
+    """Turn the first `count` chosen steps round."""
+    places = _places(chain.random, count)
     for index in range(count):
         source = space.chosen[(index + places) % count]
-        for column in range(columns):
+        for column in range(first_column, last_column + 1):
             chain.path[gap.step + space.chosen[index], column] = space.saved_path[source, column]
 
 
 @inline
 def _propose_shift(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> tuple[int, int]:
-    """Move whole steps; or within a region, move invasions past their losses, or swap the losses of two steps.
+    """Turn whole steps round; or within a region, only the invasions or only the losses; or swap two steps' losses.
 
-    Each kind is its own reverse, and its reach d has P(d >= n) = 1 / n. Returns the range of the steps that change.
+    Each kind is its own reverse. Returns the range of the steps that change.
     """
     first = _below(chain.random, gap.invasions - 1)
-    reach = min(1 / next_uniform(chain.random), gap.invasions)
-    kind = _below(chain.random, 3) if gap.losses else 0
+    reach = _reach(chain.random, gap)
+    kind = _below(chain.random, 4) if gap.losses else _STEPS
     region = _region(timeline, chain, gap, first)
     count = 0
     for turn in range(first, gap.invasions):
-        if kind == 0 or _region(timeline, chain, gap, turn) == region:
+        if kind == _STEPS or _region(timeline, chain, gap, turn) == region:
             space.chosen[count] = turn
             count += 1
-            if count + 1 > reach + 1:
+            if count > reach:
                 break
-    if count + 1 <= reach + 1:
+    if count <= reach:
         return 0, 0
     last = space.chosen[count - 1]
-    if kind < 2:
-        _rotate(chain, space, gap, count, 2 - kind)
+    if kind != _SWAP:
+        _rotate(chain, space, gap, count, LOST if kind == _LOSSES else INVADED, INVADED if kind == _INVASIONS else LOST)
     elif space.saved_path[first, LOST] == space.saved_path[last, LOST]:
         return 0, 0
     else:
@@ -167,7 +151,7 @@ def _propose_toggle(
             free += 1
     if free == 0:
         return gap.invasions, 0.0
-    log_odds = beta * (_log_refund(law, gap, made) + np.log(free))
+    log_odds = beta * _log_refund(law, gap, made) + np.log(free)
     if maker != NONE:
         chain.path[gap.step + maker, LOST] = NONE
         return maker, -log_odds
@@ -184,7 +168,7 @@ def _copy_path(source: np.ndarray, target: np.ndarray, first: int, stop: int) ->
 
 @inline
 def shifts_in_a_visit(gap: Any) -> int:
-    return (gap.invasions - 1) * (3 if gap.losses else 1)
+    return (gap.invasions - 1) * min(1 + 2 * gap.losses, _MOST_SHIFTS) + max(gap.invasions - 2, 0)
 
 
 @inline
@@ -194,7 +178,7 @@ def toggles_in_a_visit(timeline: Timeline, gap: Any) -> int:
 
 @routine
 def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any, beta: float, moving: bool) -> None:
-    """Try some changes to the gap's path, if `moving`. Then work its steps out afresh."""
+    """Try some changes to the gap's path, if `moving`; or else at beta = 0 draw it. Then work its steps out afresh."""
     take_up(timeline, chain, space, gap)
     path = chain.path[gap.step : gap.step + gap.invasions]
     shifts = shifts_in_a_visit(gap) * moving
@@ -202,14 +186,20 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
     # The first trial evaluates the path as it is, and the last records it. One call keeps the inlined code small.
     for trial in range(-1 if proposals else 0, proposals + 1):
         first, stop, log_odds = 0, gap.invasions, np.inf
-        if 0 <= trial < proposals and next_uniform(chain.random) * proposals < shifts:
-            first, stop = _propose_shift(timeline, chain, space, gap)
+        task = SCORING if trial < 0 else RECORDING if moving or beta > 0 else DRAWING
+        if 0 <= trial < proposals:
+            task = SCREENING
             log_odds = 0.0
-        elif 0 <= trial < proposals:
-            first, log_odds = _propose_toggle(timeline, law, chain, space, gap, beta)
+            kind = next_uniform(chain.random) * proposals
+            if kind < gap.invasions - 2:
+                first, stop = _propose_bursts(timeline, chain, space, gap)
+            elif kind < shifts:
+                first, stop = _propose_shift(timeline, chain, space, gap)
+            else:
+                first, log_odds = _propose_toggle(timeline, law, chain, space, gap, beta)
         if first == stop:
             continue
-        log_odds += evaluate(timeline, law, chain, space, gap, first, stop, beta, trial == proposals)
+        log_odds += evaluate(timeline, law, chain, space, gap, first, stop, beta, task)
         for turn in range(first, stop):
             log_odds -= space.log_weights[KEPT, turn]
         if log_odds >= 0 or next_uniform(chain.random) < np.exp(log_odds):
@@ -218,8 +208,11 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
         else:
             _copy_path(space.saved_path, path, first, stop)
 
-    made, log_ratio = _count_losses(timeline, law, chain, space, gap)
-    unexplained = 0 if timeline.strays else gap.losses - made
-    chain.steps[FAULTS, gap.step] += unexplained
-    chain.steps[CONSTANT, gap.step] += gap.log_paths + log_ratio
-    chain.steps[LOG_WEIGHT, gap.step] += log_ratio  # the losses' refunds, and counts that no setting changes
+    made = 0
+    for turn in range(gap.invasions):
+        if path[turn, LOST] != NONE:
+            refund = _log_refund(law, gap, made) if timeline.strays else 0.0
+            chain.steps[CONSTANT, gap.step] += refund
+            chain.steps[LOG_WEIGHT, gap.step] += refund
+            made += 1
+    chain.steps[FAULTS, gap.step] += 0 if timeline.strays else gap.losses - made

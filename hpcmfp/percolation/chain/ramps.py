@@ -12,6 +12,7 @@ from scipy.special import gammaln
 from hpcmfp.percolation.chain.base import entry_pressures, quantiles_of
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.state import FAULT_COST
+from hpcmfp.percolation.rules import entry_threshold
 
 _FEWEST_STEPS = 100  # in a ramp, on average. Shorter ones form by themselves
 _OPTIMISM = 0.3  # nats a step, by which chains may beat a layout's prediction
@@ -71,7 +72,7 @@ def draw_ramps(target: Target, bounds: np.ndarray, random: np.random.Generator) 
     turns = np.where(invaded < np.append(ends, 0)[ramps], invaded, np.inf)
     draws = np.empty((_DRAWS, target.blocks))
     for draw in draws:
-        thresholds = entry_pressures(prior, random.uniform(1e-9, 1, target.blocks)) + prior.water
+        thresholds = entry_threshold(entry_pressures(prior, random.uniform(1e-9, 1, target.blocks)), prior.water)
         by_turn = np.lexsort([random.random(target.blocks), turns, ramps])
         draw[by_turn] = thresholds[np.lexsort([thresholds, ramps])]
         draw[:] = quantiles_of(prior, draw - prior.water)

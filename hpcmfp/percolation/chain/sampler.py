@@ -11,12 +11,13 @@ from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation.chain.base import Base, Prior, draw_blocks, entry_pressures, inside
 from hpcmfp.percolation.chain.clusters import MOST_TAKERS, Graphs
 from hpcmfp.percolation.chain.gap_steps import OPTION, Workspace
-from hpcmfp.percolation.chain.orderings import draw_paths
+from hpcmfp.percolation.chain.path_base import Offers
 from hpcmfp.percolation.chain.pressures import UPDATE, Proposals
 from hpcmfp.percolation.chain.state import (
     BELOW,
     FAULT_COST,
     FAULTS,
+    INVADED,
     LOG_WEIGHT,
     LOST,
     NONE,
@@ -34,12 +35,16 @@ from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.laws import KIND_WEIGHTS, STRAY, law, log_stray_losses
 from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
+from hpcmfp.percolation.rules import entry_threshold, terminal_threshold
 
 MAX_FLAGS = 2**27
 
 MEMORY = 40.0  # steps
 _LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer one grows with fewer sweeps
+# With losses, paths must cross impossible ones to get from one ordering to another. Without, swaps connect them all.
 _EARLY_FAULT_COST = 10.0  # nats. Of 4, 7, 12 and 30, the middle two annealed gaps of 20 steps best
+_BLOCKED_WEIGHT_WITH_LOSSES = 1.0  # from 0.3 to 4 did alike
+_BLOCKED_WEIGHT = 0.02
 _LONG_AGO = -(2**30)
 _NOTHING = np.empty(0, np.int64)
 
@@ -49,8 +54,15 @@ def _law_of(model: Model) -> Law:
         log_weights = np.log(law(model))
     log_inverse_c = -np.log(model.c) if model.c < np.inf else -FAULT_COST
     log_against = np.log1p(-model.rule_probability) if model.rule_probability < 1 else -FAULT_COST
-    early_cost = _EARLY_FAULT_COST if model.reinvasion else FAULT_COST  # without losses, swaps connect all orderings
-    return Law(1 / model.c, log_inverse_c, np.log(model.rule_probability), log_against, log_weights, early_cost)
+    return Law(
+        inverse_c=1 / model.c,
+        log_inverse_c=log_inverse_c,
+        log_rule=np.log(model.rule_probability),
+        log_against_rule=log_against,
+        log_weights=log_weights,
+        early_fault_cost=_EARLY_FAULT_COST if model.reinvasion else FAULT_COST,
+        blocked_weight=_BLOCKED_WEIGHT_WITH_LOSSES if model.reinvasion else _BLOCKED_WEIGHT,
+    )
 
 
 @dataclass(frozen=True)
@@ -121,15 +133,18 @@ class Target:
         return self.timeline.by_birth[start:stop]
 
     def redrawn(self, state: np.ndarray, base: Base, first_gap: int, stop_gap: int, random: np.ndarray) -> np.ndarray:
-        """The state with a draw from the base for these gaps: their paths, their places and their newborn blocks."""
+        """The state with a draw from the base for these gaps' places and newborn blocks.
+
+        Their paths are only a filler, which a sampler replaces by a draw when it reaches them at beta = 0.
+        """
         state = state.astype(float)
         quantiles, places, path = self.parts(state)
         steps = slice(*self.timeline.gaps["step"][[first_gap, stop_gap]])
         places[steps] = uniform_table(~random[0], np.arange(1), len(places[steps]))[0]
         draw_blocks(base, self.born_in(first_gap, stop_gap), quantiles, random)
-        events = path.astype(np.int64)
-        draw_paths(self.timeline, first_gap, stop_gap, events, random)
-        path[:] = events
+        gap_starts = self.timeline.gaps["step"][self.timeline.step_gaps[steps]]
+        path[steps, INVADED] = np.arange(steps.start, steps.stop) - gap_starts
+        path[steps, LOST] = NONE
         return state
 
     def from_the_prior(self, random: np.ndarray) -> np.ndarray:
@@ -155,6 +170,7 @@ def _workspace(timeline: Timeline) -> Workspace:
     )
     return Workspace(
         graphs,
+        Offers(pending=np.zeros(words, np.int64), events=np.empty(nodes, np.int64), weights=np.empty(nodes)),
         totals=np.empty(cells),
         lowest=np.empty(cells),
         bulk_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
@@ -162,10 +178,10 @@ def _workspace(timeline: Timeline) -> Workspace:
         places=np.empty(invasions),
         scenes=np.empty((2, invasions + 1, 2 * words + 1), np.int64),
         log_weights=np.zeros((2, invasions)),
+        blocked=np.zeros((2, invasions), np.int64),
         options=np.empty(MOST_TAKERS + 1, OPTION),
         saved_path=np.empty((invasions, 2), np.int64),
-        chosen=np.empty(invasions, np.int64),
-        counts=np.empty((2, invasions), np.int64),
+        chosen=np.empty(invasions + 1, np.int64),
     )
 
 
@@ -182,7 +198,7 @@ def _proposals(blocks: int, steps: int) -> Proposals:
 
 
 class Sampler:
-    """A chain. It works out a gap's steps when a stretch first reaches them, and cannot go back to an earlier stop."""
+    """A chain. It works out a gap's steps when a stretch reaches them."""
 
     def __init__(self, target: Target, state: np.ndarray, random: np.ndarray, base: Base | None = None) -> None:
         timeline = target.timeline
@@ -194,7 +210,8 @@ class Sampler:
         thresholds = target.known
         if thresholds is None:
             pressures = entry_pressures(target.prior, quantiles)
-            thresholds = np.concatenate([pressures, target.prior.alpha * pressures]) + np.tile(target.prior.water, 2)
+            entry = entry_threshold(pressures, target.prior.water)
+            thresholds = np.append(entry, terminal_threshold(pressures, target.prior.water, target.prior.alpha))
         steps = aligned_empty(STEP_ROWS, target.steps - target.steps % LANES + 2 * LANES)
         steps[:] = 1
         steps[BELOW] = 0  # so that steps to come look like strays
@@ -213,6 +230,7 @@ class Sampler:
         self._activity = Activity(
             gaps=np.zeros(1, np.int64),
             changed=np.full(target.blocks, _LONG_AGO),
+            changed_before=np.empty(len(timeline.event_rows), np.int64),
             runs=np.zeros(2 * target.blocks, np.int64),
             reach=np.zeros(target.blocks, np.int64),
         )
@@ -225,24 +243,26 @@ class Sampler:
 
     def _run(
         self,
-        bounds: np.ndarray,
+        stretches: np.ndarray,
         schedules: list[np.ndarray],
         memory: float,
         watched: np.ndarray = _NOTHING,
         draw_count: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         target = self.target
-        pace = Pace(float(memory), 1.0) if target.known is None else Pace(1.0, 0.0)
+        # One old block can decide the rule of a step, and a growing movie must clear old blocks out of its way.
+        fading = 1.0 if target.timeline.reinvasion or len(stretches) > 1 else 2.0
+        pace = Pace(float(memory), 1.0, fading) if target.known is None else Pace(1.0, 0.0, fading)
         starts = np.append(0, np.cumsum(list(map(len, schedules))))
         draws = np.empty((draw_count, len(watched)))
         shared = target.timeline, self._law, target.prior, self.base, self.chain, self._activity, *self._scratch
-        gains, work = anneal(*shared, pace, bounds, starts, np.concatenate(schedules), watched, draws)
+        gains, work = anneal(*shared, pace, stretches, starts, np.concatenate(schedules), watched, draws)
         self.work += work
         return gains, draws
 
     def anneal(self, first_gap: int, stop_gap: int, betas: np.ndarray, memory: float = MEMORY) -> np.ndarray:
         """Make a sweep at each of betas[1:]. Returns the log weight gained on the way to each."""
-        return self._run(np.array([first_gap, stop_gap]), [betas], memory)[0][1:]
+        return self._run(np.array([[first_gap, stop_gap]]), [betas], memory)[0][1:]
 
     def log_likelihood(self, stop_gap: int) -> float:
         """For a chain that has not run yet: ln P of its path and places up to this gap, given its field."""
@@ -260,15 +280,20 @@ class Sampler:
     def watch(
         self, first_gap: int, stop_gap: int, sweeps: int, blocks: np.ndarray, count: int, memory: float = MEMORY
     ) -> np.ndarray:
-        """Stay at beta = 1. Returns `count` draws of these blocks' quantiles, from no fewer sweeps."""
-        return self._run(np.array([first_gap, stop_gap]), [np.ones(sweeps + 1)], memory, blocks, count)[1]
+        """Stay at beta = 1, and watch these blocks. Returns `count` draws, from no fewer sweeps."""
+        return self._run(np.array([[first_gap, stop_gap]]), [np.ones(sweeps + 1)], memory, blocks, count)[1]
 
     def grow(self, bounds: np.ndarray, sweeps_per_step: float, memory: float = MEMORY) -> np.ndarray:
-        """Anneal the gaps between each pair of bounds in turn. Returns the log weight that each stretch gains."""
-        steps = np.diff(self.target.timeline.gaps["step"][bounds])
+        """Anneal the gaps between each pair of bounds in turn: up, or down if the bounds fall.
+
+        Returns the log weight that each stretch gains.
+        """
+        steps = np.abs(np.diff(self.target.timeline.gaps["step"][bounds]))
         sweeps = np.ceil(sweeps_per_step * np.minimum(steps, _LONG_STRETCH**3 / steps**2)).astype(int)
-        schedules = {count: np.linspace(0, 1, count + 1) ** 2 for count in set(sweeps.tolist())}
-        gains = self._run(bounds, [schedules[count] for count in sweeps.tolist()], memory)[0]
+        ends = (0, 1) if bounds[0] < bounds[-1] else (1, 0)
+        schedules = {count: np.linspace(*ends, count + 1) ** 2 for count in set(sweeps.tolist())}
+        stretches = np.sort(np.column_stack([bounds[:-1], bounds[1:]]))
+        gains = self._run(stretches, [schedules[count] for count in sweeps.tolist()], memory)[0]
         return np.add.reduceat(gains, np.cumsum(sweeps + 1) - sweeps - 1)
 
     def faults(self, first_gap: int, stop_gap: int) -> np.ndarray:

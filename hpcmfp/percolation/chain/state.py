@@ -41,6 +41,7 @@ class Law(NamedTuple):
     log_against_rule: float
     log_weights: np.ndarray  # rows as in `laws.law`
     early_fault_cost: float
+    blocked_weight: float  # in the base of paths: of a gap's impossible events together, where a possible one has 1
 
 
 class Chain(NamedTuple):
@@ -183,7 +184,10 @@ def fault_count(steps: np.ndarray, first: int, stop: int) -> float:
 
 @inline
 def log_ratio(law: Law, steps: np.ndarray, first: int, stop: int) -> float:
-    """ln P - ln base of these steps' path, apart from faults: what annealing raises from the power 0 to 1."""
+    """ln P - ln base of these steps' path, apart from faults: what annealing raises from the power 0 to 1.
+
+    Derived from `log_selection`.
+    """
     total = splat(0.0)
     for step in range(first, stop, LANES):
         own = load_at(steps[OWN], step)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import boolean as truth
 
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine, whole
@@ -12,13 +11,14 @@ from hpcmfp.percolation.chain.base import Base, Prior, log_density
 from hpcmfp.percolation.chain.gap_steps import Workspace
 from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
 from hpcmfp.percolation.chain.pressures import Proposals, move_places, move_pressures, propose
-from hpcmfp.percolation.chain.state import Chain, Law, Stretch, fault_cost, fault_count, log_ratio
+from hpcmfp.percolation.chain.state import NONE, Chain, Law, Stretch, fault_cost, fault_count, log_ratio
 from hpcmfp.percolation.chain.timeline import Timeline
 
 # Work is counted in moves of about 0.1 microseconds, by a fit to timings.
-_RUN_WORK, _STEP_WORK = 0.1, 1 / 100  # for each run and each step that a moved block bears on
-_CHEAP_MOVE = 5.0  # a block that costs more to move is visited less often
-_GROWTH_SHARE = 0.3  # of the sweeps that visit a gap without losses, whose path mixes faster than the field
+_RUN_WORK = 0.1  # for each run that a moved block bears on
+_STEP_WORK = 0.025  # and each step
+_CHEAP_MOVE = 8.0  # a block that costs more to move is visited less often
+_PATH_SHARE = 0.35  # of the sweeps that visit a gap. Both 0.12 and 1 gave more lag for the work
 _OPTION_SHARE = 0.2  # of the sweeps that visit a gap whose path cannot change, to draw its options anew
 
 
@@ -27,6 +27,7 @@ class Activity(NamedTuple):
 
     gaps: np.ndarray  # their count, as an array of one
     changed: np.ndarray  # the last step at which the block was invaded or lost
+    changed_before: np.ndarray  # by event: what that was for its block, before its gap counted
     runs: np.ndarray  # by row: the count of runs that have begun
     reach: np.ndarray  # the steps in those runs, to their ends
 
@@ -34,6 +35,7 @@ class Activity(NamedTuple):
 class Pace(NamedTuple):
     memory: float  # the steps before a stretch that count as recent
     field: float  # visits to each block in a sweep, 1 or 0
+    fading: float  # a waiting block's visits are this power of the share of its steps that are recent
 
 
 @routine
@@ -44,8 +46,23 @@ def _count_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, f
         run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
         activity.runs[row] += 1
         activity.reach[row % blocks] += run.stop - run.first
-    for row in timeline.event_rows[gap.event : following.event]:
-        activity.changed[row % blocks] = following.step - 1
+    for event in range(gap.event, following.event):
+        block = timeline.event_rows[event] % blocks
+        activity.changed_before[event] = activity.changed[block]
+        activity.changed[block] = following.step - 1
+
+
+@routine
+def _forget_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, following: Any) -> None:
+    """Undo `_count_gap`."""
+    blocks = len(chain.quantiles)
+    for row, _ in timeline.new_runs[gap.run : following.run]:
+        activity.runs[row] -= 1
+        run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
+        activity.reach[row % blocks] -= run.stop - run.first
+    for event in range(gap.event, following.event):
+        activity.changed[timeline.event_rows[event] % blocks] = activity.changed_before[event]
+        chain.invasion_steps[event] = NONE
 
 
 @inline
@@ -82,7 +99,7 @@ def _block_visits(timeline: Timeline, activity: Activity, stretch: Stretch, pace
         cost = 2.5 + (runs * _RUN_WORK + steps * _STEP_WORK) * (1 + timeline.reinvasion)
         rate = _recency(stretch.first - activity.changed[block], pace.memory)
         share = recent / max(steps, 1)
-        rate = max(rate, share if timeline.reinvasion else share**2)  # one old block can decide the rule of a step
+        rate = max(rate, share**pace.fading)
         rate *= pace.field * np.sqrt(min(_CHEAP_MOVE / cost, 1.0))
         total += rate
         work += rate * cost
@@ -96,7 +113,7 @@ def _gap_visits(timeline: Timeline, stretch: Stretch, pace: Pace, visits: np.nda
     for index in range(len(visits)):
         gap = timeline.gaps[index]
         proposals = shifts_in_a_visit(gap) + toggles_in_a_visit(timeline, gap)
-        rate = 1.0 if gap.losses or not pace.field else _GROWTH_SHARE
+        rate = _PATH_SHARE if pace.field else 1.0
         if not proposals:
             rate = _OPTION_SHARE * (timeline.strays or timeline.mobility)
         rate *= _recency(stretch.first - gap.step, pace.memory)
@@ -160,16 +177,17 @@ def anneal(
     space: Workspace,
     proposals: Proposals,
     pace: Pace,
-    bounds: np.ndarray,
+    stretches: np.ndarray,
     beta_starts: np.ndarray,
     betas: np.ndarray,
     watched: np.ndarray,
     draws: np.ndarray,
 ) -> tuple[np.ndarray, float]:
-    """Anneal each stretch of gaps bounds[i]:bounds[i + 1] in turn, through betas[beta_starts[i]:beta_starts[i + 1]].
+    """Anneal each (first gap, stop gap) of `stretches` in turn, through betas[beta_starts[i]:beta_starts[i + 1]].
 
     The chain is taken to be at a stretch's first beta, and makes a sweep at each of the others. Returns the log weight
     gained on the way to each beta, and the work. `draws` gets the watched blocks' quantiles at evenly spaced sweeps.
+    A gap that is first reached at beta = 0 draws its path from the base.
     """
     gains = np.zeros(len(betas))
     block_visits = np.empty(len(chain.quantiles))
@@ -177,16 +195,18 @@ def anneal(
     chosen_gaps = np.empty(len(timeline.gaps), np.int64)
     uniforms = np.empty(2 * LANES)
     work = 0.0
-    for part in range(len(bounds) - 1):
-        first_gap, stop_gap = bounds[part], bounds[part + 1]
+    for part in range(len(stretches)):
+        first_gap, stop_gap = stretches[part]
         first, stop = timeline.gaps[first_gap].step, timeline.gaps[stop_gap].step
         stretch = Stretch(first, stop, betas[beta_starts[part]])
         counted = activity.gaps[0]
         activity.gaps[0] = stop_gap
+        for number in range(counted - 1, stop_gap - 1, -1):
+            _forget_gap(timeline, chain, activity, timeline.gaps[number], timeline.gaps[number + 1])
         for number in range(counted, stop_gap):
             gap = timeline.gaps[number]
             _count_gap(timeline, chain, activity, gap, timeline.gaps[number + 1])
-            visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, truth(False))
+            visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, False)
         newborn, born = _born_before(timeline, first), _born_before(timeline, stop)
         sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, block_visits[:born])
         sweep_work += _gap_visits(timeline, stretch, pace, gap_visits[:stop_gap])
@@ -206,7 +226,7 @@ def anneal(
             move_places(law, chain, stretch, whole(max(first - pace.memory, 0.0)), uniforms)
             for number in chosen_gaps[: _choose(gap_visits[:stop_gap], chain.random, chosen_gaps)]:
                 beta = 1.0 if number < first_gap else stretch.beta
-                visit(timeline, law, chain, space, timeline.gaps[number], beta, truth(True))
+                visit(timeline, law, chain, space, timeline.gaps[number], beta, True)
             work += sweep_work
 
             for index in range(len(watched)):

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln, logsumexp
 
 from hpcmfp.numerics.bit_sets import WORD_BITS
 from hpcmfp.numerics.lanes import LANES
@@ -27,7 +26,6 @@ GAP = np.dtype(
         *_integers("number invasions losses singles cells nodes water old idle_clusters"),
         *_integers("cell_words words"),  # of a cluster's bit set: its frontier's cells, and then its nodes
         *_integers("step event entry node word run"),  # where the gap's items start
-        ("log_paths", float),  # the normaliser of the base of its paths
     ]
 )
 # An entry's flag at a step is flags[entry.flags + step]. A single or a loss is the threshold `row`. A bulk or a part
@@ -120,21 +118,6 @@ def _regions(gaps: np.ndarray, link_starts: np.ndarray, links: np.ndarray) -> np
     return np.unique(labels, return_index=True)[1][labels]
 
 
-def _log_paths(gaps: np.ndarray, regions: np.ndarray, strays: bool) -> np.ndarray:
-    """For each gap, ln of the orderings of its invasions, times the choices of which losses its steps make."""
-    node_gaps = np.repeat(np.arange(len(gaps)), gaps["nodes"])
-    nodes = np.arange(len(regions)) - gaps["node"][node_gaps]
-    invades = nodes < gaps["invasions"][node_gaps]
-    is_lost = ~invades & (nodes < (gaps["invasions"] + gaps["losses"])[node_gaps])
-    steps, losses = (np.bincount(regions[kind], minlength=len(regions)) for kind in (invades, is_lost))
-    log_choices = losses * np.log(2) * strays
-    for region in np.flatnonzero(losses > steps):
-        made = np.arange(0 if strays else steps[region], steps[region] + 1)
-        log_choices[region] = gammaln(losses[region] + 1)
-        log_choices[region] += logsumexp(-gammaln(made + 1) - gammaln(losses[region] - made + 1))
-    return gammaln(gaps["invasions"] + 1) + np.bincount(node_gaps, log_choices, len(gaps))
-
-
 def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """The entries; and by place the runs, their rows, the positions where they stop, and whether they can count."""
     # Bulks and parts keep their order along tracks. Entries of one block follow, each a span of its own.
@@ -186,7 +169,6 @@ def lay_out(plan: Plan) -> Timeline:
     link_starts = _starts(np.concatenate([np.diff(graph.link_starts) for graph in graphs]))
     links = np.concatenate([graph.links for graph in graphs])
     regions = _regions(gaps, link_starts, links)
-    gaps["log_paths"] = _log_paths(gaps, regions, plan.rules.strays)
 
     entries, runs, run_rows, run_stops, counts = _entries_and_runs(plan, gaps, np.concatenate(entry_rows))
     runs, run_rows = runs[counts], run_rows[counts]

@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES
-from hpcmfp.percolation.chain.base import Base, entry_pressures
+from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, entry_pressures
+from hpcmfp.percolation.chain.cuts import evenly
 from hpcmfp.percolation.chain.sampler import MEMORY, Sampler, Target
 
 Arrays = dict[str, Any]
@@ -24,8 +24,7 @@ KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
 
 BRACKET_COST = 2.35  # sweeps in all, for each sweep of one pass
 
-_WAITS_IN_A_WINDOW = 12  # of the median block
-_MOST_WINDOWS = 256
+_LONG_WAIT = 100  # steps. The base of a block that waits longer has less of the prior, down to a tenth as much
 _SKETCH_STEPS = 20  # in each stretch of a sketch
 _LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
 _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
@@ -37,7 +36,6 @@ _WORK_IN_A_CALL = 2e7  # a second or two, after which a checkpoint may be saved
 
 
 class _Care(NamedTuple):
-    window_steps: int
     sketch_sweeps: float  # for each step
     pilot_sweeps: float
     memory: float  # in steps, while the movie grows
@@ -45,35 +43,14 @@ class _Care(NamedTuple):
 
 def _care(target: Target) -> _Care:
     """Re-invasion makes modes, which a hurried pilot or a long pass up often misses. Growth alone has none."""
-    care = _Care(100, 2, 16, MEMORY) if target.timeline.reinvasion else _Care(200, 1, 5, 12)
+    care = _Care(2, 16, MEMORY) if target.timeline.reinvasion else _Care(1, 5, 12)
     return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
-
-
-def _cut(target: Target, steps: float, given: Sequence[int] | np.ndarray = ()) -> np.ndarray:
-    """Bounds of stretches of gaps with about equal steps. A gap of a third as many or more stands alone."""
-    ends = target.timeline.gaps["step"]
-    parts = pairwise(ends[np.unique([0, *given, target.gaps])])
-    marks = np.concatenate([np.linspace(*part, max(round(np.ptp(part) / steps), 1) + 1) for part in parts])
-    large = np.flatnonzero(np.diff(ends) >= steps / 3)
-    return np.unique(np.concatenate([ends.searchsorted(marks), large, large + 1]))
-
-
-def even_bounds(target: Target, marks: Sequence[int] = ()) -> np.ndarray:
-    """The gaps at which windows start, and the last one's end. One starts at each of the movie's marked gaps.
-
-    Windows are nearly independent only if most blocks are invaded in the window in which they join the frontier.
-    """
-    joined, invaded = target.waits()
-    wait = np.median((invaded - joined)[np.isfinite(invaded)]) if target.known is None else 0.0
-    for_waits = _WAITS_IN_A_WINDOW * wait if wait > MEMORY else 0.0
-    steps = max(_care(target).window_steps, for_waits, target.steps / _MOST_WINDOWS)
-    return _cut(target, steps, target.timeline.gaps["number"].searchsorted(marks))
 
 
 def sketch(target: Target, random: np.ndarray, effort: float = 1.0) -> np.ndarray:
     """A rough state for the whole movie, from which all windows' pilots can start at once."""
     sampler = Sampler(target, target.from_the_prior(random), random)
-    sampler.grow(_cut(target, _SKETCH_STEPS), effort * _care(target).sketch_sweeps, _care(target).memory)
+    sampler.grow(evenly(target, _SKETCH_STEPS), effort * _care(target).sketch_sweeps, _care(target).memory)
     return target.stored(sampler.state)
 
 
@@ -139,6 +116,13 @@ class Window:
         changed = timeline.event_rows[recent["event"] : gaps["event"][self.stop]]
         return np.unique(np.append(joined, changed) % self.target.blocks)
 
+    def _base(self, draws: np.ndarray) -> Base:
+        """A draw from the prior can cost a block dearly at each step that it waits."""
+        joined, invaded = self.target.waits()
+        waits = np.minimum(invaded, self.target.timeline.gaps["step"][self.stop]) - joined
+        prior_shares = PRIOR_SHARE / np.clip(waits[self.watched] / _LONG_WAIT, 1, 10)
+        return Base.fit(self.target.blocks, self.watched, draws, prior_shares)
+
     def _found(self, sampler: Sampler, state: np.ndarray, draws: np.ndarray) -> Arrays:
         sweep_work = sampler.sweep_work(self.first, self.stop)
         return {"state": self.target.stored(state), "draws": _thinned(draws), "sweep_work": sweep_work}
@@ -152,17 +136,22 @@ class Window:
             sampler.anneal(self.first, self.stop, np.zeros(_WHOLE_SWEEPS + 1), memory=np.inf)
             sampler.anneal(self.first, self.stop, np.zeros(_SETTLING_DRAWS + 1))
             sampler = Sampler(target, sampler.state, random)
-        gains = sampler.grow(
-            np.arange(self.first, self.stop + 1), effort * _care(target).pilot_sweeps, _care(target).memory
-        )
+        care = _care(target)
+        gains = sampler.grow(np.arange(self.first, self.stop + 1), effort * care.pilot_sweeps, care.memory)
         draws = sampler.watch(self.first, self.stop, 4 * _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}
 
+    def descent(self, end: np.ndarray, random: np.ndarray) -> np.ndarray:
+        """A pilot in reverse, from a state at the window's end. Its log weights err high, where a pilot's err low."""
+        care = _care(self.target)
+        sampler = Sampler(self.target, end, random)
+        return -sampler.grow(np.arange(self.stop, self.first - 1, -1), care.pilot_sweeps, care.memory)[::-1]
+
     def guess(self, quantiles: np.ndarray, random: np.ndarray) -> Arrays:
         """For a first window: one pass up, from a base that is fitted to guessed (block, draw) quantiles."""
         target = self.target
-        base = Base.fit(target.blocks, self.watched, quantiles[self.watched])
+        base = self._base(quantiles[self.watched])
         state = target.redrawn(target.from_the_prior(random), base, self.first, self.stop, random)
         sampler = Sampler(target, state, random, base)
         gains = sampler.anneal(self.first, self.stop, np.linspace(0, 1, FIRST_SWEEPS + 1) ** 1.5)
@@ -184,7 +173,7 @@ class Window:
     ) -> Arrays:
         """`gains` are the log weights by stage, up and then down. Going on from `saved` gives the same bits."""
         target = self.target
-        base = Base.fit(target.blocks, self.watched, draws)
+        base = self._base(draws)
         progress = saved or {
             "states": np.array([end, target.redrawn(start, base, self.first, self.stop, random)]),
             "settled": np.array([end, end], float),

@@ -14,11 +14,12 @@ from hpcmfp.errors import InputError
 from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure
 from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
-from hpcmfp.evidence.trace import Trace, adding_up_to
+from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
 from hpcmfp.percolation.chain import ramps
+from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, even_bounds, pieces_for, pilot_work, sketch_work
+from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pieces_for, pilot_work, sketch_work
 from hpcmfp.studies.evidence import window_tasks as tasks
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 from hpcmfp.studies.evidence.window_rehearsal import WindowRehearsal
@@ -61,13 +62,13 @@ class WindowRefinement:
         self.target, self.seed, self.chains = target, seed, chains
         self.estimate = Estimate(-math.inf, None, False, 0.0)
         self.spent = 0.0
-        self._even = [Window(target, *bounds) for bounds in pairwise(even_bounds(target, marks).tolist())]
+        self._even = [Window(target, *bounds) for bounds in pairwise(window_bounds(target, marks).tolist())]
         self._whole = Window(target, 0, target.gaps)
         self._sketches = sketches
         self._records: list[_Record] = []
         self._layouts: list[list[int]] = []  # of ramps that are due to be tried
         self._ramp_bounds: np.ndarray | None = None  # of the layout that chains start from, if any
-        self._increments = np.empty(0)  # the pilots' estimate for each gap
+        self._pilot_gains = np.empty((chains, target.gaps))
 
     def _bracket_work(self, numbers: list[int], sweeps: list[int]) -> np.ndarray:
         """Of one chain in each of these windows."""
@@ -159,14 +160,11 @@ class WindowRefinement:
                 )
 
     def _learn_pilots(self, group: str, gains: np.ndarray, summary: np.ndarray) -> None:
-        increments = []
         for number, window in enumerate(self._even):
             rows = slice(number * self.chains, (number + 1) * self.chains)
             own = gains[rows, : window.stop - window.first]
             self._records.append(_Record(window, self._rows(group, rows.start), summary[rows], own.sum(axis=1)))
-            # Each gap's own mean is far steadier than that of the running sums, as gaps are nearly independent.
-            increments.append(LogMeanExp.of(own).value)
-        self._increments = np.concatenate(increments)
+            self._pilot_gains[:, window.first : window.stop] = own
         self.spent += self.chains * pilot_work(self.target, self.target.steps)
 
     def _learn_guesses(self, group: str, order: Order, gains: np.ndarray, summary: np.ndarray) -> None:
@@ -214,26 +212,36 @@ class WindowRefinement:
         return partial(tasks.whole_state, store, windows, [record.rows for record in self._records], chain)
 
     def closing_tasks(self, store: Store) -> list[Any]:
-        return [
+        """Each chain's posterior means, and then its descent through each window."""
+        chains = range(self.chains)
+        posteriors = [
             partial(tasks.posterior, self.target, self.whole_state(store, chain), self._random(3, chain))
-            for chain in range(self.chains)
+            for chain in chains
         ]
+        descents = [
+            partial(tasks.descent, store, record.window, record.rows, chain, self._random(5, number, chain))
+            for chain in chains
+            for number, record in enumerate(self._records)
+        ]
+        return [*posteriors, *descents]
 
-    def _log_probabilities(self) -> np.ndarray:
-        """The pilots' estimates for the gaps, raised to agree with each window's bracket."""
+    def _log_probabilities(self, descents: np.ndarray) -> np.ndarray:
+        """The estimates of the pilots and descents for the gaps, made to agree with each window's bracket."""
         gaps = self.target.timeline.gaps
         terms = self.target.closing_terms
         for record in self._records:
             own = slice(record.window.first, record.window.stop)
             total = record.measure.log_evidence + math.log(record.possible_share or 1)
-            terms[gaps["number"][own]] += adding_up_to(total, self._increments[own], gaps["invasions"][own])
+            terms[gaps["number"][own]] += brackets.by_gap(total, self._pilot_gains[:, own], descents[:, own])
             if not record.possible_share:
                 terms[int(record.summary[:, FAULT].max())] = -np.inf
         return terms
 
     def finding(self, results: list[Any]) -> Finding:
+        descents = np.concatenate(results[self.chains :]).reshape(self.chains, -1)
         strays, mean, square = (
-            np.mean([result[name] for result in results], axis=0) for name in ("strays", "mean", "square")
+            np.mean([result[name] for result in results[: self.chains]], axis=0)
+            for name in ("strays", "mean", "square")
         )
         sweeps = max(record.brackets[-1].sweeps for record in self._records)
         low = sum(log_mean_exp(record.brackets[-1].up) for record in self._records) + self.target.closing_terms.sum()
@@ -245,7 +253,7 @@ class WindowRefinement:
         }
         effort |= {"ramps": self._ramp_bounds is not None, "log_evidence_upward": float(low)}
         moments = (mean, np.sqrt(np.maximum(square - mean**2, 0))) if self.target.known is None else None
-        return Finding(self.estimate, Trace(self._log_probabilities(), strays), effort, moments)
+        return Finding(self.estimate, Trace(self._log_probabilities(descents), strays), effort, moments)
 
     def rehearse(self) -> WindowRehearsal:
         return WindowRehearsal(self._even, self.seed, self.chains)

@@ -129,5 +129,9 @@ def whole_state(store: Store, some: Sequence[Window], ends: Sequence[Rows], chai
     return windows.stitched(some, (read_rows(store, rows, "state")[rows.survivors[chain]] for rows in ends))
 
 
+def descent(store: Store, window: Window, end: Rows, chain: int, random: np.ndarray) -> np.ndarray:
+    return window.descent(read_rows(store, end, "state")[end.survivors[chain]], random.copy())
+
+
 def posterior(target: Target, read_state: Callable[[], np.ndarray], random: np.ndarray) -> Arrays:
     return windows.posterior(target, read_state(), random.copy())

@@ -6,6 +6,8 @@ from typing import Any
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from hpcmfp.numerics.lanes import MATH_FLAGS
+
 
 def _fieldwise(context: Any, builder: Any, bundle: Any, emit: Callable[..., Any], *values: Any) -> Any:
     fields = zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True)
@@ -18,11 +20,19 @@ def plus(_: Any, base: Any, factor: Any, other: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def emit(left: Any, right: Any) -> Any:
-            return builder.fadd(left, builder.fmul(values[1], right, flags=("contract",)), flags=("contract",))
+            return builder.fadd(left, builder.fmul(values[1], right, flags=MATH_FLAGS), flags=MATH_FLAGS)
 
         return _fieldwise(context, builder, base, emit, values[0], values[2])
 
     return (base(base, factor, other), lower) if base == other and factor == base.dtype else None
+
+
+@intrinsic
+def times(_: Any, left: Any, right: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _fieldwise(context, builder, left, lambda *pair: builder.fmul(*pair, flags=MATH_FLAGS), *values)
+
+    return (left(left, right), lower) if left == right else None
 
 
 @intrinsic

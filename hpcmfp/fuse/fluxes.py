@@ -220,10 +220,15 @@ def to_tanks(structure: s.Structure, c: Constants, percolation: Lanes, tension_s
 def fluxes(structure: s.Structure, c: Constants, level: Stores, r: Response, rain: Lanes, pet: Lanes) -> Fluxes:
     evaporated = evaporation(structure, c, level, pet)[0]
     infiltration = rain * r.infiltrating
-    recharge_spill = r.recharge_spill * infiltration
-    tension_spill = r.tension_spill * recharge_spill
-    lower_tension_spill = r.lower_tension_spill * to_lower_tension(structure, c, r.percolation)
-    to_lower, to_secondary = to_tanks(structure, c, r.percolation, lower_tension_spill)
+    recharge_spill = r.recharge_spill * infiltration if structure.arch1 == s.TENSION2_1 else infiltration
+    tension_spill = recharge_spill if structure.arch1 == s.ONESTATE_1 else r.tension_spill * recharge_spill
+    lower_tension_spill = secondary_spill = secondary_baseflow = splat(0.0)
+    to_lower = r.percolation
+    if structure.arch2 == s.TENS2PLL_2:
+        lower_tension_spill = r.lower_tension_spill * to_lower_tension(structure, c, r.percolation)
+        to_lower, to_secondary = to_tanks(structure, c, r.percolation, lower_tension_spill)
+        secondary_spill = r.secondary_spill * to_secondary
+        secondary_baseflow = c.secondary_rate * level.secondary
     return Fluxes(
         infiltration,
         recharge_spill,
@@ -231,7 +236,7 @@ def fluxes(structure: s.Structure, c: Constants, level: Stores, r: Response, rai
         r.upper_spill * tension_spill,
         lower_tension_spill,
         r.lower_spill * to_lower,
-        r.secondary_spill * to_secondary,
+        secondary_spill,
         evaporated.recharge,
         evaporated.tension,
         evaporated.upper,
@@ -240,7 +245,7 @@ def fluxes(structure: s.Structure, c: Constants, level: Stores, r: Response, rai
         r.percolation,
         c.interflow_rate * free_water(structure, c, level)[0],
         r.baseflow,
-        c.secondary_rate * level.secondary,
+        secondary_baseflow,
     )
 
 

@@ -7,9 +7,9 @@ downstream solves them. The one feedback that is kept is that of a nearly full u
 from typing import NamedTuple
 
 from hpcmfp.fuse import switches as s
-from hpcmfp.fuse.bundles import choose, plus
+from hpcmfp.fuse.bundles import choose, plus, times
 from hpcmfp.fuse.fluxes import SPILL_SHARPNESS, Fluxes, Response, evaporation, free_water, to_lower_tension, to_tanks
-from hpcmfp.fuse.stores import Constants, Stores
+from hpcmfp.fuse.stores import Constants, Stores, present
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, lane_bits, splat
 from hpcmfp.numerics.vector_math import maximum
@@ -70,7 +70,11 @@ def _upper_layer(structure: s.Structure, r: Response, j: Slopes, right: Stores, 
     recharge, recharge_spill = splat(0.0), inflow
     if structure.arch1 == s.TENSION2_1:
         recharge, recharge_spill = _respond(right.recharge, inflow, r.recharge_spill, spill.recharge, damping.recharge)
-    tension, tension_spill = _respond(right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension)
+    tension, tension_spill = splat(0.0), recharge_spill
+    if structure.arch1 != s.ONESTATE_1:
+        tension, tension_spill = _respond(
+            right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension
+        )
     upper, upper_spill = _respond(right.upper, tension_spill, r.upper_spill, spill.upper, damping.upper)
     return recharge, tension, upper, recharge_spill, tension_spill, upper_spill
 
@@ -102,7 +106,9 @@ def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: S
             right.secondary, inflow, r.secondary_spill, spill.secondary, damping.secondary
         )
     lower, lower_spill = _respond(right.lower, to_lower, r.lower_spill, spill.lower, damping.lower)
-    return Stores(recharge, tension, upper, lower_tension, lower, secondary), Fluxes(
+    rates = Stores(recharge, tension, upper, lower_tension, lower, secondary)
+    evaporated = present(structure, times(j.evaporation, rates))
+    return rates, Fluxes(
         infiltration,
         recharge_spill,
         tension_spill,
@@ -110,13 +116,13 @@ def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: S
         lower_tension_spill,
         lower_spill,
         secondary_spill,
-        j.evaporation.recharge * recharge,
-        j.evaporation.tension * tension,
-        j.evaporation.upper * upper,
-        j.evaporation.lower_tension * lower_tension,
-        j.evaporation.lower * lower,
+        evaporated.recharge,
+        evaporated.tension,
+        evaporated.upper if structure.arch1 == s.ONESTATE_1 else none,
+        evaporated.lower_tension,
+        evaporated.lower,
         percolation,
         j.interflow * upper,
         j.baseflow * lower,
-        j.secondary_baseflow * secondary,
+        j.secondary_baseflow * secondary if structure.arch2 == s.TENS2PLL_2 else none,
     )

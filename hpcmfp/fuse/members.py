@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcmfp.errors import InputError, unknown_key_message
+from hpcmfp.fuse.kernels import kernel_for
 from hpcmfp.fuse.parameters import DEFAULTS, HIGHEST, LOWEST, PARAMETERS, used_by
 from hpcmfp.fuse.perturbations import Perturbations
-from hpcmfp.fuse.runs import FLUXES, LEVELS, OF_SNOW, Settings, new_tables, run_members
+from hpcmfp.fuse.runs import FLUXES, LEVELS, OF_SNOW, Batch, Settings, new_tables
 from hpcmfp.fuse.snow_forcing import SnowForcing
 from hpcmfp.fuse.switches import Structure
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
@@ -109,20 +110,9 @@ def run(
     records = np.empty((len(LEVELS + FLUXES) * details, *discharge.shape))
     key, schedule = stream_key(perturbations.seed, Stream.PERTURBATIONS), perturbations.schedule(step_days)
     keys = member_keys(key, draw[padded].astype(np.int64))
-    run_members(
-        structure,
-        settings,
-        forcing,
-        values,
-        keys,
-        magnitude,
-        schedule,
-        varying,
-        new_tables(snow.bands if snow else np.empty((0, 2))),
-        discharge,
-        records,
-        failed,
-    )
+    batch = Batch(forcing, values, keys, magnitude, schedule, varying, discharge, records, failed)
+    tables = new_tables(snow.bands if snow else np.empty((0, 2)))
+    kernel_for(structure, tolerance)(structure, settings, batch, tables)
     failed = failed[:members]
     discharge[failed], records[:, failed] = np.nan, np.nan
     named = zip(LEVELS + FLUXES, records, strict=False)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hpcmfp.numerics.jit import inline, routine
@@ -111,25 +110,13 @@ def _exact_logistic(x: Lanes) -> Lanes:
     return 1.0 / (1.0 + exp(0.0 - x))
 
 
-@intrinsic
-def _seldom(_: Any, condition: Any) -> Any:
-    """Tells LLVM to save registers only on the rare branch."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        flag = values[0].type
-        expect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(flag, [flag, flag]), "llvm.expect.i1")
-        return builder.call(expect, [values[0], flag(0)])
-
-    return condition(condition), lower
-
-
 @inline
 def power(base: Lanes, exponent: Lanes, exact: bool) -> Lanes:
     """For a base from 1e-30 to 1e30."""
-    return _exact_power(base, exponent) if _seldom(exact) else _quick_power(base, exponent)
+    return _exact_power(base, exponent) if exact else _quick_power(base, exponent)
 
 
 @inline
 def logistic(x: Lanes, exact: bool) -> Lanes:
     """For x above -700."""
-    return _exact_logistic(x) if _seldom(exact) else _quick_logistic(x)
+    return _exact_logistic(x) if exact else _quick_logistic(x)

@@ -40,8 +40,8 @@ def set_delay(table: np.ndarray, delay_in_steps: Lanes) -> None:
 def route(table: np.ndarray, runoff: Lanes) -> Lanes:
     """Take one step's runoff, and give its discharge."""
     runoff += 1e-200  # a long dry spell would otherwise decay into subnormal numbers, which are slow
-    kept, ramp = load(table, _KEPT), load(table, _RAMP)
-    raised = kept * (ramp + load(table, _PACE) * (load(table, _HELD) + runoff))
+    ramp = load(table, _RAMP)
+    raised = load(table, _KEPT) * (ramp + load(table, _PACE) * (load(table, _HELD) + runoff))
     store(table, _RAMP, raised)
     discharge = _RAMP_WEIGHT * (ramp - raised)
     for term in range(_TERMS):

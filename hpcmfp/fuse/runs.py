@@ -11,7 +11,7 @@ from hpcmfp.fuse.fluxes import Fluxes, layers, respond, runoff
 from hpcmfp.fuse.parameters import PARAMETERS
 from hpcmfp.fuse.solver import attempt, growth, next_duration, scaled_error
 from hpcmfp.fuse.stores import ROW, Stores, constants, total
-from hpcmfp.numerics.jit import inline, kernel, routine, whole
+from hpcmfp.numerics.jit import inline, unsigned
 from hpcmfp.numerics.lanes import LANES, Lanes, aligned_empty, both, lane_bits, load, mask_of, splat, store, where
 from hpcmfp.numerics.vector_math import maximum
 
@@ -44,6 +44,20 @@ class Settings(NamedTuple):
     tolerance: float
     most_attempts: int  # in one step
     initial_fill: float
+
+
+class Batch(NamedTuple):
+    """What to run, and room for the results. `values`, `keys`, `magnitudes` and `failed` fill whole vectors."""
+
+    forcing: np.ndarray
+    values: np.ndarray  # (member, parameter)
+    keys: np.ndarray
+    magnitudes: np.ndarray
+    schedule: np.ndarray
+    varying: np.ndarray  # the parameters that noise may change
+    discharge: np.ndarray
+    details: np.ndarray
+    failed: np.ndarray
 
 
 class Tables(NamedTuple):
@@ -92,22 +106,17 @@ def _record(record: np.ndarray, values: tuple[Lanes, ...], details: np.ndarray, 
         store(record, row, 0.0)
 
 
-@routine
-def _run_lanes(
-    structure: s.Structure,
-    settings: Settings,
-    forcing: np.ndarray,
-    keys: np.ndarray,
-    schedule: np.ndarray,
-    varying: np.ndarray,
-    t: Tables,
-    first: int,
-    discharge: np.ndarray,
-    details: np.ndarray,
-) -> int:
+@inline
+def _run_lanes(structure: s.Structure, settings: Settings, exact: bool, batch: Batch, t: Tables, first: int) -> int:
     """Returns the bits of the lanes that failed."""
-    step_days, steps, detailed = settings.step_days, forcing.shape[1], details.size > 0
-    none, rain_noise, pet_noise = splat(0.0), splat(1.0), splat(1.0)
+    forcing = batch.forcing
+    schedule = batch.schedule
+    keys = batch.keys[first:]
+    step_days = settings.step_days
+    steps = forcing.shape[1]
+    detailed = batch.details.size > 0
+    none = splat(0.0)
+    rain_noise = pet_noise = splat(1.0)
     if structure.arch2 == s.UNLIMPOW_2 or structure.qsurf == s.TMDL_PARAM:
         topography.tabulate(
             t.topography, load(t.base, ROW.loglamb), load(t.base, ROW.tishape), load(t.base, ROW.qb_powr)
@@ -124,15 +133,15 @@ def _run_lanes(
         if step == parameters_due:
             parameters_due += parameters_apart or steps
             if parameters_apart:
-                noise.vary_parameters(t.noise, keys, schedule, step, varying, t.base, t.values)
+                noise.vary_parameters(t.noise, keys, schedule, step, batch.varying, t.base, t.values)
             routing.set_delay(t.routing, load(t.values, ROW.timedelay) / step_days)
             snow.set_heights(t.snow, t.values)
-        c, before = constants(structure, t.values, t.topography, settings.tolerance), total(level)
+        c, before = constants(structure, t.values, t.topography, settings.tolerance, exact), total(level)
         if step == 0:
             level = plus(
                 level,
                 splat(settings.initial_fill),
-                constants(structure, t.base, t.topography, settings.tolerance).capacity,
+                constants(structure, t.base, t.topography, settings.tolerance, exact).capacity,
             )
             before = total(level)
         source = noise.STATE if step else noise.INITIAL
@@ -140,9 +149,9 @@ def _run_lanes(
         if step == state_due:
             state_due += state_apart or steps
             if schedule[source, noise.SD]:
-                level = noise.disturb(t.noise, keys, schedule, whole(source), step, level, c.limit)
+                level = noise.disturb(t.noise, keys, schedule, source, step, level, c.limit)
                 if snowy and step:
-                    factor = noise.multiplier(t.noise, keys, schedule, whole(source), whole(noise.FIRST_OF_SNOW), step)
+                    factor = noise.multiplier(t.noise, keys, schedule, source, noise.FIRST_OF_SNOW, step)
                     snow_added = snow.multiply(t.snow, factor)
         added = (total(level) - before + snow_added) / step_days
         response = respond(structure, c, t.topography, level, True)
@@ -150,10 +159,10 @@ def _run_lanes(
         stop = min(parameters_due, state_due, steps)
         while step < stop:
             if rain_apart and step == rain_due:
-                rain_noise = noise.multiplier(t.noise, keys, schedule, whole(noise.RAIN), whole(0), step)
+                rain_noise = noise.multiplier(t.noise, keys, schedule, noise.RAIN, 0, step)
                 rain_due += rain_apart
             if pet_apart and step == pet_due:
-                pet_noise = noise.multiplier(t.noise, keys, schedule, whole(noise.PET), whole(0), step)
+                pet_noise = noise.multiplier(t.noise, keys, schedule, noise.PET, 0, step)
                 pet_due += pet_apart
             following = min(step + 1, steps - 1)
             gauged = forcing[_RAIN, step] * rain_noise
@@ -191,42 +200,29 @@ def _run_lanes(
             peak = maximum(peak, flow)
             routed = routing.route(t.routing, flow) if structure.q_tdh == s.ROUT_GAMMA else flow
             store(t.record, _DETAILS, routed)
-            for lane in range(min(LANES, len(discharge) - first)):
-                discharge[first + lane, step] = t.record[_DETAILS, lane]
+            for lane in range(min(LANES, len(batch.discharge) - first)):
+                batch.discharge[unsigned(first + lane), unsigned(step)] = t.record[_DETAILS, unsigned(lane)]
             if detailed:
                 levels = (*layers(level), routing.in_transit(t.routing) * step_days, snow.water(t.snow), *level[:])
-                _record(t.record, (*levels, fallen, pet, rain, flow, added), details, first, step)
+                _record(t.record, (*levels, fallen, pet, rain, flow, added), batch.details, first, step)
                 added = none
             step += 1
     return failed
 
 
-@kernel
-def run_members(
-    structure: s.Structure,
-    settings: Settings,
-    forcing: np.ndarray,
-    values: np.ndarray,
-    keys: np.ndarray,
-    magnitudes: np.ndarray,
-    schedule: np.ndarray,
-    varying: np.ndarray,
-    t: Tables,
-    discharge: np.ndarray,
-    details: np.ndarray,
-    failed: np.ndarray,
-) -> None:
-    """`values` is (member, parameter). It, `keys`, `magnitudes` and `failed` are padded to whole vectors."""
+@inline
+def run_members(structure: s.Structure, settings: Settings, exact: bool, batch: Batch, t: Tables) -> None:
+    values = batch.values
     for first in range(0, len(values), LANES):
         for lane in range(LANES):
             for row in range(values.shape[1]):
                 t.base[row, lane] = t.values[row, lane] = values[first + lane, row]
-            t.noise[noise.MAGNITUDE, lane] = magnitudes[first + lane]
+            t.noise[noise.MAGNITUDE, lane] = batch.magnitudes[first + lane]
         for row in range(routing.TABLE_ROWS):
             store(t.routing, row, 0.0)
         for row in range(_DETAILS):
             store(t.record, row, 0.0)
         snow.clear(t.snow)
-        bits = _run_lanes(structure, settings, forcing, keys[first:], schedule, varying, t, first, discharge, details)
+        bits = _run_lanes(structure, settings, exact, batch, t, first)
         for lane in range(LANES):
-            failed[first + lane] |= bits >> lane & 1
+            batch.failed[first + lane] |= bits >> lane & 1

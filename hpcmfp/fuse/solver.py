@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.fuse import switches as s
-from hpcmfp.fuse.bundles import choose, plus
+from hpcmfp.fuse.bundles import choose, plus, times
 from hpcmfp.fuse.fluxes import Fluxes, Response, fluxes, net, respond
 from hpcmfp.fuse.limits import ROUNDING, least, limited
 from hpcmfp.fuse.linearised import Slopes, slopes, solve
-from hpcmfp.fuse.stores import Constants, Stores, total
+from hpcmfp.fuse.stores import Constants, Stores, present, total
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, lane_bits, splat, sqrt, where
 from hpcmfp.numerics.vector_math import maximum, minimum
@@ -31,10 +31,9 @@ class Step(NamedTuple):
 
 
 @inline
-def _squares(error: Stores, per: Stores) -> Lanes:
-    a, b, c, d = error[0] * per[0], error[1] * per[1], error[2] * per[2], error[3] * per[3]
-    e, f = error[4] * per[4], error[5] * per[5]
-    return (a * a + b * b + c * c) + (d * d + e * e + f * f)
+def _squares(structure: s.Structure, error: Stores, per: Stores) -> Lanes:
+    shares = times(error, per)
+    return total(present(structure, times(shares, shares)))
 
 
 @inline
@@ -70,31 +69,33 @@ def attempt(
     wet_next: bool,
 ) -> Step:
     one, less = splat(1.0), splat(-1.0)
+    level = present(structure, level)
     start = fluxes(structure, c, level, response, rain, pet)
     jacobian = slopes(structure, c, level, response, start, rain, pet, _IMPLICIT_SHARE * duration)
     start_rate = net(structure, c, start)
     first = solve(structure, c, response, jacobian, start_rate)[0]
 
-    halfway = plus(level, 0.5 * duration, first)
+    halfway = present(structure, plus(level, 0.5 * duration, first))
     middle = fluxes(structure, c, halfway, respond(structure, c, topography, halfway, wet), rain, pet)
     middle_rate = net(structure, c, middle)
     change, correction = solve(structure, c, response, jacobian, plus(middle_rate, less, first))
     mean, second = plus(middle, one, correction), plus(first, one, change)
-    reached = unlimited = plus(level, duration, net(structure, c, mean))
+    reached = unlimited = present(structure, plus(level, duration, net(structure, c, mean)))
     unphysical = least(reached, mean, rain) < -ROUNDING
     if lane_bits(unphysical):
         mean = choose(unphysical, limited(structure, c, level, mean, rain, duration), mean)
         reached = choose(unphysical, plus(level, duration, net(structure, c, mean)), reached)
 
+    reached = present(structure, reached)
     last = respond(structure, c, topography, reached, wet or wet_next)
     end = fluxes(structure, c, reached, last, rain, pet)
     right = plus(net(structure, c, end), splat(_MIDPOINT_WEIGHT), plus(middle_rate, less, second))
     third = solve(structure, c, response, jacobian, plus(right, splat(2.0), plus(start_rate, less, first)))[0]
     # A second solve takes out of the estimate what fast stores have already forgotten.
     error = solve(structure, c, response, jacobian, plus(plus(third, less, second), less, change))[0]
-    error = plus(plus(reached, less, unlimited), duration * (1 / 6), error)
+    error = present(structure, plus(plus(reached, less, unlimited), duration * (1 / 6), error))
     water = total(error)
-    store_error, water_error = _squares(error, c.per_capacity), water * water
+    store_error, water_error = _squares(structure, error, c.per_capacity), water * water
     if structure.arch1 == s.ONESTATE_1:
         missed = _past_kink(structure, c, jacobian, level, halfway, middle, duration)
         missed += _past_kink(structure, c, jacobian, level, reached, end, duration)

@@ -7,7 +7,6 @@ import numpy as np
 
 from hpcmfp.fuse import switches as s
 from hpcmfp.fuse.parameters import PARAMETERS
-from hpcmfp.fuse.powers import EXACT_BELOW
 from hpcmfp.fuse.topography import mean_log_index
 from hpcmfp.numerics.jit import inline
 from hpcmfp.numerics.lanes import Lanes, load, splat
@@ -61,7 +60,24 @@ def total(stores: Stores) -> Lanes:
 
 
 @inline
-def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray, tolerance: float) -> Constants:
+def present(structure: s.Structure, stores: Stores) -> Stores:
+    """With plain zeros for the stores that the structure lacks, so that the compiler drops the work on them."""
+    none = splat(0.0)
+    tanks = structure.arch2 == s.TENS2PLL_2
+    return Stores(
+        stores.recharge if structure.arch1 == s.TENSION2_1 else none,
+        none if structure.arch1 == s.ONESTATE_1 else stores.tension,
+        stores.upper,
+        stores.lower_tension if tanks else none,
+        stores.lower,
+        stores.secondary if tanks else none,
+    )
+
+
+@inline
+def constants(
+    structure: s.Structure, values: np.ndarray, topography: np.ndarray, tolerance: float, exact: bool
+) -> Constants:
     """From a row of `values` for each parameter."""
     upper, lower, share = load(values, ROW.maxwatr_1), load(values, ROW.maxwatr_2), load(values, ROW.fracten)
     upper_tension, upper_free, lower_tension = share * upper, (1.0 - share) * upper, share * lower
@@ -127,5 +143,5 @@ def constants(structure: s.Structure, values: np.ndarray, topography: np.ndarray
         load(values, ROW.rferr_mlt),
         load(values, ROW.rferr_add),
         splat(tolerance / 100),
-        tolerance < EXACT_BELOW,
+        exact,
     )

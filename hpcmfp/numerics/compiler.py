@@ -79,6 +79,8 @@ class _Lower(Lower):
 
     def pre_lower(self) -> None:
         super().pre_lower()
+        self.function.attributes.alignstack = 64  # or vectors that spill from registers straddle cache lines
+        self.function.attributes.add("nounwind")  # llvmlite writes the alignment only beside another attribute
         assignments = [line for block in self.blocks.values() for line in block.find_insts(ir.Assign)]
         counts = Counter(line.target.name for line in assignments)
         self._borrowed = {

@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+MATH_FLAGS = "contract", "nsz"
 
 Lanes: TypeAlias = Any  # exists only inside compiled code
 
@@ -63,8 +64,8 @@ def _define_operator(function: Callable[..., Any], result: Any, emit: Callable[.
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
-    # "contract" allows fused multiply-adds and nothing else: infinities and NaN keep their meaning.
-    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
+    # The flags allow fused multiply-adds, and dropping an added zero. Infinities and NaN keep their meaning.
+    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=MATH_FLAGS)
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():

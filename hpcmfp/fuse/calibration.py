@@ -14,7 +14,8 @@ Residuals = Callable[[np.ndarray], np.ndarray]  # from (point, input) to (point,
 _STEPS_IN_A_HEAT = 4
 _FIRST_PROBE, _PROBES = 0.05, (0.003, 0.15)  # shares of an input's range
 _PROBED_CHANGE = 0.02  # of the residuals' length: well above the solver's noise, yet nearly linear
-_FIRST_REACH, _REACHES = 0.3, (0.02, 1.0)
+_FIRST_REACH = 0.3
+_REACHES = (0.02, 1.0)
 _TRIED_REACHES = np.array([2.0, 1.0, 0.4, 0.12])  # as multiples of the last good step's length
 _DAMPINGS = np.logspace(-7, 4, 45)  # over the mean curvature
 _STALLED, _PATIENCE = 1e-3, 3  # a step's gain as a share of the cost, and how many such steps in a row end a descent
@@ -43,7 +44,8 @@ class _Descent:
 
     def trials(self, slopes: np.ndarray) -> np.ndarray:
         """Damped Gauss-Newton steps of several lengths. An input that would leave the cube stops at its face."""
-        curvature, gradient = slopes @ slopes.T, slopes @ self.residuals
+        curvature = slopes @ slopes.T
+        gradient = slopes @ self.residuals
         identity = np.eye(len(gradient))
         systems = curvature + (_DAMPINGS * (np.diag(curvature).mean() + 1e-30))[:, None, None] * identity
         moves = np.zeros((len(systems), len(gradient)))

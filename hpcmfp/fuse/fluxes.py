@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.fuse import switches as s
-from hpcmfp.fuse.powers import logistic, power
+from hpcmfp.fuse.powers import logistic, power, two_powers
 from hpcmfp.fuse.stores import Constants, Stores
 from hpcmfp.fuse.topography import mean_log_index, share_below
 from hpcmfp.numerics.jit import inline
@@ -59,13 +59,9 @@ def _spill_share(c: Constants, fill: Lanes) -> Lanes:
 
 
 @inline
-def _power_law(
-    c: Constants, full_rate: Lanes, level: Lanes, per_capacity: Lanes, exponent: Lanes
-) -> tuple[Lanes, Lanes]:
-    """The flux, and its slope with the level."""
-    fill = minimum(maximum(level * per_capacity, splat(1e-30)), splat(1e3))
-    per_mm = full_rate * per_capacity * power(fill, exponent - 1.0, c.exact)
-    return per_mm * level, per_mm * exponent
+def _fill(level: Lanes, per_capacity: Lanes) -> Lanes:
+    """As the base of a power."""
+    return minimum(maximum(level * per_capacity, splat(1e-30)), splat(1e3))
 
 
 @inline
@@ -73,7 +69,8 @@ def free_water(structure: s.Structure, c: Constants, level: Stores) -> tuple[Lan
     """That of the upper layer, and its slope with the store that holds it."""
     if structure.arch1 != s.ONESTATE_1:
         return level.upper, splat(1.0)
-    excess, least = level.upper - c.upper_tension, minimum(1e-3 * level.upper, splat(_LEAST_FREE_WATER))
+    excess = level.upper - c.upper_tension
+    least = minimum(1e-3 * level.upper, splat(_LEAST_FREE_WATER))
     return maximum(excess, least), where(excess > 0.0, 1.0, 0.0)
 
 
@@ -89,7 +86,8 @@ def _arno(c: Constants, level: Stores) -> tuple[Lanes, Lanes]:
     share = power(maximum(room, c.least_room), c.surface, c.exact)
     if not lane_bits(room < _NEARLY_FULL):
         return share, splat(0.0)
-    steepness, on_line = share / maximum(room, c.least_room), room < c.least_room
+    steepness = share / maximum(room, c.least_room)
+    on_line = room < c.least_room
     slope = where(on_line, steepness, c.surface * steepness) * c.per_upper
     share = where(on_line, steepness * maximum(room, splat(0.0)), share)
     return share, where(both(room < _NEARLY_FULL, room > 0.0), slope, 0.0)
@@ -106,29 +104,39 @@ def _infiltrating(structure: s.Structure, c: Constants, topography: np.ndarray, 
 
 
 @inline
-def _percolation(structure: s.Structure, c: Constants, level: Stores) -> tuple[Lanes, Lanes]:
+def _drains(structure: s.Structure, c: Constants, level: Stores) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Percolation and its slope with the level, then the same of baseflow."""
+    free, free_slope = free_water(structure, c, level)
+    per_free = c.per_upper_free
     if structure.qperc == s.PERC_W2SAT:
-        free, free_slope, per_capacity = level.upper, splat(1.0), c.per_upper
+        free = level.upper
+        free_slope = splat(1.0)
+        per_free = c.per_upper
+    by_demand = structure.qperc == s.PERC_LOWER
+    base = _fill(free, per_free)
+    exponent = c.percolation_exponent - 1.0
+    if by_demand:
+        base = minimum(maximum(1.0 - layers(level)[1] * c.per_lower, splat(1e-30)), splat(1.0))
+        exponent = c.percolation_exponent
+
+    if structure.arch2 == s.FIXEDSIZ_2 or structure.arch2 == s.UNLIMPOW_2:
+        lower_base = _fill(level.lower, c.per_lower)
+        factor, lower_factor = two_powers(base, exponent, lower_base, c.baseflow_exponent - 1.0, c.exact)
+        baseflow_per_mm = c.baseflow_rate * c.per_lower * lower_factor
+        baseflow_slope = baseflow_per_mm * c.baseflow_exponent
     else:
-        (free, free_slope), per_capacity = free_water(structure, c, level), c.per_upper_free
-    if structure.qperc == s.PERC_LOWER:
-        dryness = minimum(maximum(1.0 - layers(level)[1] * c.per_lower, splat(1e-30)), splat(1.0))
-        demand = 1.0 + c.demand * power(dryness, c.percolation_exponent, c.exact)
-        slope = c.percolation_rate * per_capacity * demand
-        return slope * free, slope * free_slope
-    flux, slope = _power_law(c, c.percolation_rate, free, per_capacity, c.percolation_exponent)
-    return flux, slope * free_slope
+        factor = power(base, exponent, c.exact)
+        baseflow_per_mm = baseflow_slope = c.baseflow_rate
+
+    per_mm = c.percolation_rate * per_free * (1.0 + c.demand * factor if by_demand else factor)
+    slope = per_mm if by_demand else per_mm * c.percolation_exponent
+    return per_mm * free, slope * free_slope, baseflow_per_mm * level.lower, baseflow_slope
 
 
 @inline
 def respond(structure: s.Structure, c: Constants, topography: np.ndarray, level: Stores, wet: bool) -> Response:
     """Unless it is `wet`, the shares that only rain needs are skipped."""
-    percolation, percolation_slope = _percolation(structure, c, level)
-    if structure.arch2 == s.FIXEDSIZ_2 or structure.arch2 == s.UNLIMPOW_2:
-        baseflow, baseflow_slope = _power_law(c, c.baseflow_rate, level.lower, c.per_lower, c.baseflow_exponent)
-    else:
-        baseflow, baseflow_slope = c.baseflow_rate * level.lower, c.baseflow_rate
-
+    percolation, percolation_slope, baseflow, baseflow_slope = _drains(structure, c, level)
     per = c.per_capacity
     lower_tension = lower = secondary = splat(0.0)
     if structure.arch2 == s.FIXEDSIZ_2 or structure.arch2 == s.TENS2PLL_2:

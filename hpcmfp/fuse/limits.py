@@ -32,9 +32,13 @@ def _afford(supply: Lanes, spill: Lanes, losses: Lanes) -> tuple[Lanes, Lanes]:
 
 @inline
 def limited(structure: s.Structure, c: Constants, level: Stores, f: Fluxes, rain: Lanes, duration: Lanes) -> Fluxes:
-    none, per_day, infiltration = splat(0.0), 1.0 / duration, minimum(f.infiltration, rain)
-    percolation, interflow = maximum(f.percolation, none), maximum(f.interflow, none)
-    baseflow, secondary_baseflow = maximum(f.baseflow, none), maximum(f.secondary_baseflow, none)
+    none = splat(0.0)
+    per_day = 1.0 / duration
+    infiltration = minimum(f.infiltration, rain)
+    percolation = maximum(f.percolation, none)
+    interflow = maximum(f.interflow, none)
+    baseflow = maximum(f.baseflow, none)
+    secondary_baseflow = maximum(f.secondary_baseflow, none)
 
     recharge_spill, recharge = _afford(
         level.recharge * per_day + infiltration, f.recharge_spill, f.recharge_evaporation

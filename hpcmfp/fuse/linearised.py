@@ -32,7 +32,9 @@ class Slopes(NamedTuple):
 def slopes(
     structure: s.Structure, c: Constants, level: Stores, r: Response, f: Fluxes, rain: Lanes, pet: Lanes, time: Lanes
 ) -> Slopes:
-    per, sharp, none = c.per_capacity, SPILL_SHARPNESS * time, splat(0.0)
+    per = c.per_capacity
+    sharp = SPILL_SHARPNESS * time
+    none = splat(0.0)
     spill = Stores(
         sharp * per.recharge * f.recharge_spill * (1.0 - r.recharge_spill),
         sharp * per.tension * f.tension_spill * (1.0 - r.tension_spill),
@@ -42,8 +44,10 @@ def slopes(
         sharp * per.secondary * f.secondary_spill * (1.0 - r.secondary_spill),
     )
     e = evaporation(structure, c, level, maximum(pet, none) * time)[1]
-    percolation, interflow = time * r.percolation_slope, time * c.interflow_rate * free_water(structure, c, level)[1]
-    baseflow, secondary = time * r.baseflow_slope, time * c.secondary_rate
+    percolation = time * r.percolation_slope
+    interflow = time * c.interflow_rate * free_water(structure, c, level)[1]
+    baseflow = time * r.baseflow_slope
+    secondary = time * c.secondary_rate
     tanks = structure.arch2 == s.TENS2PLL_2
     damping = Stores(
         1.0 / (1.0 + e.recharge + spill.recharge) if structure.arch1 == s.TENSION2_1 else none,
@@ -66,11 +70,14 @@ def _respond(right: Lanes, inflow: Lanes, share: Lanes, slope: Lanes, damping: L
 @inline
 def _upper_layer(structure: s.Structure, r: Response, j: Slopes, right: Stores, inflow: Lanes) -> tuple[Lanes, ...]:
     """Its three stores' parts of the solution, then the changes in their spills."""
-    spill, damping = j.spill, j.damping
-    recharge, recharge_spill = splat(0.0), inflow
+    spill = j.spill
+    damping = j.damping
+    recharge = splat(0.0)
+    recharge_spill = inflow
     if structure.arch1 == s.TENSION2_1:
         recharge, recharge_spill = _respond(right.recharge, inflow, r.recharge_spill, spill.recharge, damping.recharge)
-    tension, tension_spill = splat(0.0), recharge_spill
+    tension = splat(0.0)
+    tension_spill = recharge_spill
     if structure.arch1 != s.ONESTATE_1:
         tension, tension_spill = _respond(
             right.tension, recharge_spill, r.tension_spill, spill.tension, damping.tension
@@ -87,7 +94,8 @@ def _gain(layer: tuple[Lanes, ...]) -> Lanes:
 @inline
 def solve(structure: s.Structure, c: Constants, r: Response, j: Slopes, right: Stores) -> tuple[Stores, Fluxes]:
     """The rates k with (1 - time * Jacobian) k = right, and the change in the fluxes that k makes in that time."""
-    spill, damping = j.spill, j.damping
+    spill = j.spill
+    damping = j.damping
     infiltration = lower_tension = lower_tension_spill = secondary = secondary_spill = none = splat(0.0)
     layer = _upper_layer(structure, r, j, right, none)
     if lane_bits(j.infiltration > 0.0):

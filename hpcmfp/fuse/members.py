@@ -17,7 +17,8 @@ from hpcmfp.fuse.switches import Structure
 from hpcmfp.numerics.counter_random import Stream, member_keys, stream_key
 from hpcmfp.numerics.lanes import LANES
 
-TOLERANCE, LEAST_TOLERANCE = 1e-3, 1e-10
+TOLERANCE = 1e-3
+LEAST_TOLERANCE = 1e-10
 INITIAL_FILL = 0.25
 
 # In one step, at the default tolerance. A full upper layer with a tiny axv_bexp can need tens of thousands.
@@ -36,7 +37,8 @@ def parameter_table(structure: Structure, parameters: Mapping[str, ArrayLike], s
     """As (member, parameter), with a column for every parameter of FUSE."""
     if not hasattr(parameters, "items"):
         raise InputError("Give the parameters by name: as a dict, a DataFrame or one of its rows.")
-    given, used = DEFAULTS | {str(name).lower(): value for name, value in parameters.items()}, used_by(structure, snow)
+    given = DEFAULTS | {str(name).lower(): value for name, value in parameters.items()}
+    used = used_by(structure, snow)
     absent = [name for name in used if name not in given or given[name] is DEFAULTS.get(name)]
     for name in given.keys() - PARAMETERS.keys():
         if get_close_matches(name, absent, cutoff=0.8):
@@ -88,7 +90,8 @@ def run(
             f"step_days must be above 0 and at most 366, tolerance from {LEAST_TOLERANCE} to 0.1, and initial_fill "
             f"from 0 to 1. They are {step_days}, {tolerance} and {initial_fill}."
         )
-    forcing, perturbations = _forcing(rain, pet), perturbations or Perturbations()
+    forcing = _forcing(rain, pet)
+    perturbations = perturbations or Perturbations()
     if snow:
         forcing = np.vstack([forcing, snow.temperature[: forcing.shape[1]], snow.summer[: forcing.shape[1]]])
     try:
@@ -97,10 +100,12 @@ def run(
         raise InputError("`draw` and `magnitude` must be numbers, or have one value for each member.") from error
     members = len(rows)
     padded = np.minimum(np.arange(members + -members % LANES), members - 1)
-    values, magnitude = table[rows[padded]], magnitude[padded].astype(float)
+    values = table[rows[padded]]
+    magnitude = magnitude[padded].astype(float)
     valid = (np.isfinite(values) & (values >= LOWEST) & (values <= HIGHEST)).all(axis=1)
     failed = ~(valid & np.isfinite(magnitude) & (magnitude >= 0))
-    values[failed], magnitude[failed] = _STAND_INS, 0.0
+    values[failed] = _STAND_INS
+    magnitude[failed] = 0.0
 
     attempts = round(_ATTEMPTS * max(step_days, 1) * max(TOLERANCE / tolerance, 1) ** 0.5)
     settings = Settings(float(step_days), float(tolerance), attempts, float(initial_fill))
@@ -108,12 +113,14 @@ def run(
     varying = np.flatnonzero([name in used for name in PARAMETERS])
     discharge = np.empty((members, forcing.shape[1]))
     records = np.empty((len(LEVELS + FLUXES) * details, *discharge.shape))
-    key, schedule = stream_key(perturbations.seed, Stream.PERTURBATIONS), perturbations.schedule(step_days)
+    key = stream_key(perturbations.seed, Stream.PERTURBATIONS)
+    schedule = perturbations.schedule(step_days)
     keys = member_keys(key, draw[padded].astype(np.int64))
     batch = Batch(forcing, values, keys, magnitude, schedule, varying, discharge, records, failed)
     tables = new_tables(snow.bands if snow else np.empty((0, 2)))
     kernel_for(structure, tolerance)(structure, settings, batch, tables)
     failed = failed[:members]
-    discharge[failed], records[:, failed] = np.nan, np.nan
+    discharge[failed] = np.nan
+    records[:, failed] = np.nan
     named = zip(LEVELS + FLUXES, records, strict=False)
     return Runs(discharge, failed, {name: series for name, series in named if snow or name not in OF_SNOW})

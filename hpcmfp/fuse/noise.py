@@ -66,7 +66,8 @@ def vary_parameters(
     values: np.ndarray,
 ) -> None:
     for row in varying:
-        factor, lowest = multiplier(table, keys, schedule, whole(PARAMETER), row, step), LOWEST[row]
+        factor = multiplier(table, keys, schedule, whole(PARAMETER), row, step)
+        lowest = LOWEST[row]
         store(values, row, lowest + _moved(load(base, row) - lowest, splat(HIGHEST[row] - lowest), factor))
 
 

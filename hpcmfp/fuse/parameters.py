@@ -92,9 +92,12 @@ def used_by(structure: s.Structure, snow: bool = False) -> list[str]:
 def ranges(
     structure: s.Choice, source: Literal["r", "study"] = "r", snow: bool = False
 ) -> dict[str, tuple[float, float]]:
-    """Of the parameters that the structure needs: as in the R package, or in the Pontbren study.
+    """The lower and upper limit of each parameter that a structure needs, by name.
 
-    `snow` adds those of the snow model.
+    Args:
+        structure: An id, or a mapping of switches.
+        source: `"r"` for the ranges of the R package, or `"study"` for those of the Pontbren study.
+        snow: Whether to add the parameters of the snow model.
     """
     if (changed := {"r": {}, "study": _STUDY_RANGES}.get(source.lower())) is None:
         raise InputError(f'The source of ranges is "r" or "study", not {source!r}.')

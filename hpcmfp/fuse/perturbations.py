@@ -13,13 +13,29 @@ MOST_SD = 2.0
 
 
 class Noise(NamedTuple):
-    sd: float  # of the multiplier's logarithm
-    days: float = math.inf  # over which its correlation falls to 1/e
+    """The size and the time scale of one source of perturbation.
+
+    Args:
+        sd: The standard deviation of the multiplier's logarithm.
+        days: The time in which its correlation falls to 1/e. By default the multiplier is steady all through a run.
+    """
+
+    sd: float
+    days: float = math.inf
 
 
 @dataclass(frozen=True)
 class Perturbations:
-    """Each source multiplies its quantity by lognormal noise of mean 1. A source that is left out is not perturbed."""
+    """Each source multiplies its quantity by lognormal noise of mean 1. A source that is left out is not perturbed.
+
+    Args:
+        rain: The noise of the rain.
+        pet: The noise of the potential evaporation.
+        initial: The noise of each store's first level.
+        parameters: The noise of each parameter, as the run goes on.
+        state: The noise of each store's level and of the snow. Its `days` must be given.
+        seed: With the `draw` of `simulate`, it fixes the noise.
+    """
 
     rain: Noise = Noise(0.0)  # noqa: RUF009
     pet: Noise = Noise(0.0)  # noqa: RUF009

@@ -12,7 +12,8 @@ from hpcmfp.numerics.jit import inline, routine
 from hpcmfp.numerics.lanes import Lanes, load, splat, store
 from hpcmfp.numerics.vector_math import expm1, maximum, minimum
 
-_SHAPE, _ANGLES = 2.5, 16
+_SHAPE = 2.5
+_ANGLES = 16
 _COTANGENTS = np.tan((np.arange(_ANGLES) + 0.5) * np.pi / (2 * _ANGLES)) ** -2
 _RATES = np.append(1.0, 1 + 1 / _COTANGENTS)
 _WEIGHTS = np.append(1 - np.mean(_COTANGENTS**2), _COTANGENTS**2 / _ANGLES)
@@ -21,7 +22,8 @@ _RAMP_WEIGHT = 1 + np.mean(_COTANGENTS)
 # A table has three rows for each exponential, then two for the term in z.
 _HELD, _KEPT, _RELEASED = range(3)
 _TERMS = len(_RATES)
-_RAMP, _PACE = 3 * _TERMS, 3 * _TERMS + 1
+_RAMP = 3 * _TERMS
+_PACE = 3 * _TERMS + 1
 TABLE_ROWS = _PACE + 1
 
 

@@ -36,7 +36,8 @@ OF_SNOW = "snow_water", "liquid_water"
 _RAIN, _PET, _TEMPERATURE, _SUMMER = range(4)  # rows of the forcing
 _ALL_LANES = 2**LANES - 1
 _FIRST_FLUX = len(LEVELS)
-_FIRST_SUMMED, _DETAILS = _FIRST_FLUX + FLUXES.index("surface_runoff"), _FIRST_FLUX + len(FLUXES)
+_FIRST_SUMMED = _FIRST_FLUX + FLUXES.index("surface_runoff")
+_DETAILS = _FIRST_FLUX + len(FLUXES)
 
 
 class Settings(NamedTuple):
@@ -121,9 +122,13 @@ def _run_lanes(structure: s.Structure, settings: Settings, exact: bool, batch: B
         topography.tabulate(
             t.topography, load(t.base, ROW.loglamb), load(t.base, ROW.tishape), load(t.base, ROW.qb_powr)
         )
-    level, proposed, peak, failed = Stores(none, none, none, none, none, none), splat(step_days), none, 0
+    level = Stores(none, none, none, none, none, none)
+    proposed = splat(step_days)
+    peak = none
+    failed = 0
     rain_due = pet_due = state_due = parameters_due = step = 0
-    rain_apart, pet_apart = int(schedule[noise.RAIN, noise.STEPS_APART]), int(schedule[noise.PET, noise.STEPS_APART])
+    rain_apart = int(schedule[noise.RAIN, noise.STEPS_APART])
+    pet_apart = int(schedule[noise.PET, noise.STEPS_APART])
     state_apart = int(schedule[noise.STATE, noise.STEPS_APART])
     parameters_apart = int(schedule[noise.PARAMETER, noise.STEPS_APART])
     drizzle = lane_bits(load(t.base, ROW.rferr_add) > 0.0) != 0
@@ -136,7 +141,8 @@ def _run_lanes(structure: s.Structure, settings: Settings, exact: bool, batch: B
                 noise.vary_parameters(t.noise, keys, schedule, step, batch.varying, t.base, t.values)
             routing.set_delay(t.routing, load(t.values, ROW.timedelay) / step_days)
             snow.set_heights(t.snow, t.values)
-        c, before = constants(structure, t.values, t.topography, settings.tolerance, exact), total(level)
+        c = constants(structure, t.values, t.topography, settings.tolerance, exact)
+        before = total(level)
         if step == 0:
             level = plus(
                 level,
@@ -169,16 +175,20 @@ def _run_lanes(structure: s.Structure, settings: Settings, exact: bool, batch: B
             pet = forcing[_PET, step] * pet_noise
             wet_next = drizzle or forcing[_RAIN, following] > 0
             if snowy:
-                air, summer = forcing[_TEMPERATURE, step], forcing[_SUMMER, step]
+                air = forcing[_TEMPERATURE, step]
+                summer = forcing[_SUMMER, step]
                 fallen, rain, thaw_point = snow.advance(t.snow, t.values, gauged, air, summer, step_days)
                 wet = lane_bits(rain > 0.0) != 0
                 wet_next = wet_next or lane_bits(thaw_point < forcing[_TEMPERATURE, following]) != 0
             else:
                 fallen = rain = maximum(gauged * c.rain_factor + c.rain_added, none)
                 wet = drizzle or forcing[_RAIN, step] > 0
-            left, flow, attempts = where(mask_of(failed), 0.0, step_days), none, 0
+            left = where(mask_of(failed), 0.0, step_days)
+            flow = none
+            attempts = 0
             while lane_bits(left > 0.0):
-                active, duration = left > 0.0, next_duration(proposed, left)
+                active = left > 0.0
+                duration = next_duration(proposed, left)
                 tried = attempt(structure, c, t.topography, level, response, rain, pet, duration, wet, wet_next)
                 share = duration * (1 / step_days)
                 flowed = share * runoff(tried.mean, rain)
@@ -188,10 +198,15 @@ def _run_lanes(structure: s.Structure, settings: Settings, exact: bool, batch: B
                     _add_fluxes(t.record, tried.mean, rain, where(accepted, share, 0.0))
                 in_one = both(accepted, duration > step_days * (1 - 1e-9))
                 if lane_bits(in_one) == _ALL_LANES:  # the usual case, which need not wait for the error's value
-                    level, response, flow, proposed = tried.level, tried.response, flowed, splat(step_days)
+                    level = tried.level
+                    response = tried.response
+                    flow = flowed
+                    proposed = splat(step_days)
                     break
-                level, response = choose(accepted, tried.level, level), choose(accepted, tried.response, response)
-                flow, left = flow + where(accepted, flowed, 0.0), left - where(accepted, duration, 0.0)
+                level = choose(accepted, tried.level, level)
+                response = choose(accepted, tried.response, response)
+                flow = flow + where(accepted, flowed, 0.0)
+                left = left - where(accepted, duration, 0.0)
                 proposed = where(in_one, step_days, where(active, duration * growth(error), proposed))
                 attempts += 1
                 if attempts == settings.most_attempts:

@@ -58,18 +58,36 @@ def simulate(
     draw: ArrayLike = 0,
     magnitude: ArrayLike = 1.0,
 ) -> xarray.Dataset:
-    """Routed step-mean runoff, as `discharge` (member, time). Forcing and fluxes are in mm/day, whatever the step.
+    """Run one FUSE structure for one or many parameter sets, which are called members.
 
-    `structure` is an id or a mapping of switches. Each parameter is a number, or has a value for each member.
-    `temperature`, in °C, turns snow on, in each of the `bands`. The melt follows the seasons of the series' dates, and
-    series without dates start on 1 January. The `hemisphere` is by default the one that the temperatures show.
-    `details` adds the stores at the end of each step, and its mean fluxes.
-    With `perturbations`, a member gets perturbation number `draw`, with each sd times `magnitude`.
-    A member whose parameters are invalid, or that the solver gives up on, is NaN throughout and marked in `failed`.
+    Forcing and fluxes are in mm/day whatever the step. A member's result does not depend on the other members.
+
+    Args:
+        structure: An id from 1 to 1248, or a mapping of switches.
+        parameters: A mapping or DataFrame with a number for each parameter, or one value for each member.
+            Those that the structure does not use are ignored.
+        rain: All precipitation, without gaps. A pandas or xarray series brings its dates along.
+        pet: Potential evaporation, at the same steps.
+        step_days: The length of a step, such as `1 / 24`. It may be up to 366 days.
+        temperature: The mean air temperature of each step, in °C. It turns snow on. The melt follows the seasons of
+            the series' dates, and series without dates start on 1 January.
+        bands: The snow's elevation bands. By default there is one, at the height of the forcing.
+        hemisphere: `"north"` or `"south"`. By default it is the one that the temperatures show.
+        details: Whether to add each store at the end of each step, the water `in_transit`, and the mean fluxes.
+        tolerance: The solver's, from 1e-10 to 0.1. In most runs, the error in flow is under this share of the peak.
+        initial_fill: The share of each store's capacity that is full at the start.
+        perturbations: The noise to apply, if any.
+        draw: The number of the perturbation to apply, or one number for each member.
+        magnitude: A factor on every perturbation's sd, or one factor for each member.
+
+    Returns:
+        A dataset whose `discharge` (member, time) is routed runoff, as the mean over each step. A member whose
+        parameters are invalid, or that the solver gives up on, is NaN throughout and is marked in `failed`.
     """
     if not isinstance(step_days, Real):
         raise InputError(f"step_days must be a number of days, such as 1 / 24, not {step_days!r}.")
-    chosen, dates = switches.structure(structure), _index(rain)
+    chosen = switches.structure(structure)
+    dates = _index(rain)
     calendar = _shared_dates({"rain": rain, "pet": pet, "temperature": temperature}, step_days)
     snow: SnowForcing | None = None
     if temperature is not None:

@@ -60,11 +60,14 @@ def advance(
     """
     fallen = liquid = none = splat(0.0)
     thaw_point = splat(np.inf)
-    base, least = load(values, ROW.mbase), load(values, ROW.mfmin)
+    base = load(values, ROW.mbase)
+    least = load(values, ROW.mfmin)
     melt_factor = least + summer * (load(values, ROW.mfmax) - least)
     corrected = gauged * load(values, ROW.rferr_mlt)
     for band in range(0, len(table), BAND_ROWS):
-        share, held, warmer = load(table, band + _SHARE), load(table, band + _WATER), load(table, band + _WARMER)
+        share = load(table, band + _SHARE)
+        held = load(table, band + _WATER)
+        warmer = load(table, band + _WARMER)
         precipitation = maximum(corrected * load(table, band + _WETTER) + load(values, ROW.rferr_add), none)
         snowfall = where(air + warmer < load(values, ROW.pxtemp), precipitation, 0.0)
         available = held + step_days * snowfall

@@ -9,7 +9,8 @@ from hpcmfp.errors import InputError
 
 Hemisphere = Literal["north", "south"]
 
-MOST_BANDS, MOST_HEIGHT_M = 100, 6000
+MOST_BANDS = 100
+MOST_HEIGHT_M = 6000
 _AIR = -95.0, 65.0  # °C, beyond the records
 _UNDATED_START = np.datetime64("2000-01-01", "s")
 _WARMTH_LAG = 0.5  # radians of the year by which temperature follows the sun
@@ -18,8 +19,15 @@ _CLEAR_SEASONS = 3.0  # °C of amplitude
 
 
 class Band(NamedTuple):
-    area: float  # in any unit, as only the bands' proportions count
-    height_m: float  # above the level that the rain and temperature are for
+    """An elevation band of the snow model.
+
+    Args:
+        area: In any unit, as only the bands' proportions count.
+        height_m: Above the level that the rain and the temperature are for.
+    """
+
+    area: float
+    height_m: float
 
 
 ONE_BAND = (Band(1.0, 0.0),)

@@ -44,14 +44,14 @@ def _past_kink(
 
     This is the error in mm from taking `level` to lie on the same side of it as `start`.
     """
-    slope, flux = j.interflow, f.interflow
+    slope = j.interflow
+    flux = f.interflow
     if structure.qperc != s.PERC_W2SAT:
-        slope, flux = slope + j.percolation, flux + f.percolation
+        slope = slope + j.percolation
+        flux = flux + f.percolation
     excess = level.upper - c.upper_tension
-    fallen, risen = (
-        where(excess < 0.0, slope * (0.0 - excess), 0.0),
-        where(excess > 0.0, flux * duration * _IMPLICIT_SHARE, 0.0),
-    )
+    fallen = where(excess < 0.0, slope * (0.0 - excess), 0.0)
+    risen = where(excess > 0.0, flux * duration * _IMPLICIT_SHARE, 0.0)
     return where(start.upper > c.upper_tension, fallen, risen) * j.damping.upper
 
 
@@ -68,7 +68,8 @@ def attempt(
     wet: bool,
     wet_next: bool,
 ) -> Step:
-    one, less = splat(1.0), splat(-1.0)
+    one = splat(1.0)
+    less = splat(-1.0)
     level = present(structure, level)
     start = fluxes(structure, c, level, response, rain, pet)
     jacobian = slopes(structure, c, level, response, start, rain, pet, _IMPLICIT_SHARE * duration)
@@ -79,7 +80,8 @@ def attempt(
     middle = fluxes(structure, c, halfway, respond(structure, c, topography, halfway, wet), rain, pet)
     middle_rate = net(structure, c, middle)
     change, correction = solve(structure, c, response, jacobian, plus(middle_rate, less, first))
-    mean, second = plus(middle, one, correction), plus(first, one, change)
+    mean = plus(middle, one, correction)
+    second = plus(first, one, change)
     reached = unlimited = present(structure, plus(level, duration, net(structure, c, mean)))
     unphysical = least(reached, mean, rain) < -ROUNDING
     if lane_bits(unphysical):
@@ -95,7 +97,8 @@ def attempt(
     error = solve(structure, c, response, jacobian, plus(plus(third, less, second), less, change))[0]
     error = present(structure, plus(plus(reached, less, unlimited), duration * (1 / 6), error))
     water = total(error)
-    store_error, water_error = _squares(structure, error, c.per_capacity), water * water
+    store_error = _squares(structure, error, c.per_capacity)
+    water_error = water * water
     if structure.arch1 == s.ONESTATE_1:
         missed = _past_kink(structure, c, jacobian, level, halfway, middle, duration)
         missed += _past_kink(structure, c, jacobian, level, reached, end, duration)

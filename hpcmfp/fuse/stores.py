@@ -79,11 +79,18 @@ def constants(
     structure: s.Structure, values: np.ndarray, topography: np.ndarray, tolerance: float, exact: bool
 ) -> Constants:
     """From a row of `values` for each parameter."""
-    upper, lower, share = load(values, ROW.maxwatr_1), load(values, ROW.maxwatr_2), load(values, ROW.fracten)
-    upper_tension, upper_free, lower_tension = share * upper, (1.0 - share) * upper, share * lower
-    lower_free, none = (1.0 - share) * lower, splat(0.0)
-    one_upper, two_tension = structure.arch1 == s.ONESTATE_1, structure.arch1 == s.TENSION2_1
-    tanks, by_demand = structure.arch2 == s.TENS2PLL_2, structure.qperc == s.PERC_LOWER
+    upper = load(values, ROW.maxwatr_1)
+    lower = load(values, ROW.maxwatr_2)
+    share = load(values, ROW.fracten)
+    upper_tension = share * upper
+    upper_free = (1.0 - share) * upper
+    lower_tension = share * lower
+    lower_free = (1.0 - share) * lower
+    none = splat(0.0)
+    one_upper = structure.arch1 == s.ONESTATE_1
+    two_tension = structure.arch1 == s.TENSION2_1
+    tanks = structure.arch2 == s.TENS2PLL_2
+    by_demand = structure.qperc == s.PERC_LOWER
 
     recharge = load(values, ROW.frchzne) * upper_tension if two_tension else none
     primary = load(values, ROW.fprimqb) * lower_free if tanks else lower
@@ -104,7 +111,8 @@ def constants(
         1.0 / capacity.secondary if tanks else none,
     )
 
-    exponent, secondary_rate = load(values, ROW.qb_powr), load(values, ROW.qbrate_2b)
+    exponent = load(values, ROW.qb_powr)
+    secondary_rate = load(values, ROW.qbrate_2b)
     if tanks:
         baseflow_rate = load(values, ROW.qbrate_2a)
         full_baseflow = baseflow_rate * capacity.lower + secondary_rate * capacity.secondary

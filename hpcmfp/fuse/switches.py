@@ -33,7 +33,7 @@ _PARENTS = 60, 230, 342, 426  # TOPMODEL, ARNO/VIC, PRMS and Sacramento
 
 
 class Structure(NamedTuple):
-    """Each switch's code."""
+    """One FUSE structure, as the code of each switch's option."""
 
     rferr: int
     arch1: int
@@ -46,10 +46,12 @@ class Structure(NamedTuple):
 
     @property
     def id(self) -> int:
+        """Its number in the R package."""
         return structures().index(self) + 1
 
     @property
     def names(self) -> dict[str, str]:
+        """The name of each switch's option."""
         chosen = zip(SWITCHES.items(), self, strict=True)
         return {switch: name for (switch, options), code in chosen for name in options if options[name] == code}
 
@@ -67,7 +69,7 @@ def _conflict(structure: Structure) -> str | None:
 
 @cache
 def structures() -> tuple[Structure, ...]:
-    """In the order of their ids, which start at 1."""
+    """All 1,248 structures in the order of their ids, which start at 1."""
     combinations = product(*(options.values() for options in reversed(SWITCHES.values())))
     return tuple(found for codes in combinations if not _conflict(found := Structure(*reversed(codes))))
 
@@ -88,7 +90,12 @@ def _code(switch: str, option: Any) -> int:
 
 
 def structure(choice: Choice) -> Structure:
-    """From an id, or from switches by name or code. Switches that are left out are as in structure 17."""
+    """Find a structure.
+
+    Args:
+        choice: An id from 1 to 1248, or a mapping of switches to their options' names or codes. Switches that are
+            left out are as in structure 17.
+    """
     if isinstance(choice, Structure):
         choice = choice._asdict()
     if isinstance(choice, Integral) and 1 <= int(choice) <= len(structures()):

@@ -8,7 +8,9 @@ from hpcmfp.numerics.jit import inline, routine
 from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, store, where
 from hpcmfp.numerics.vector_math import exp, ln, maximum, minimum
 
-_SHIFT, _CELL, _CELLS = 3.0, 1 / 40, 1880
+_SHIFT = 3.0
+_CELL = 1 / 40
+_CELLS = 1880
 _TOP = _SHIFT + (_CELLS - 0.5) * _CELL
 _GAUSS_NODE = 0.5 / math.sqrt(3)
 _TERMS, _SERIES_END = 96, 40.0  # past that argument, under 1e-8 of the distribution is left
@@ -28,7 +30,8 @@ def tabulate(table: np.ndarray, loglamb: Lanes, tishape: Lanes, qb_powr: Lanes) 
     for term in range(1, _TERMS):
         store(table, term, load(table, term - 1) / (tishape + term))
     # Each cell's mass comes from its density: differences of the distribution function lose the tail to rounding.
-    total, log_scale = splat(0.0), ln(load(table, 0) * tishape * (_CELL / 2)) + tishape * ln(rate)
+    total = splat(0.0)
+    log_scale = ln(load(table, 0) * tishape * (_CELL / 2)) + tishape * ln(rate)
     for cell in range(_CELLS):
         middle = (cell + 0.5) * _CELL
         for side in -_GAUSS_NODE, _GAUSS_NODE:
@@ -50,7 +53,9 @@ def share_below(table: np.ndarray, log_index: Lanes) -> Lanes:
     fourth = (x * x) * (x * x)
     a = b = c = d = splat(0.0)
     for term in range(_TERMS - 4, -1, -4):
-        a, b = a * fourth + load(table, term), b * fourth + load(table, term + 1)
-        c, d = c * fourth + load(table, term + 2), d * fourth + load(table, term + 3)
+        a = a * fourth + load(table, term)
+        b = b * fourth + load(table, term + 1)
+        c = c * fourth + load(table, term + 2)
+        d = d * fourth + load(table, term + 3)
     share = exp(load(table, _SHAPE) * ln(x) - x) * ((a + b * x) + (c + d * x) * (x * x))
     return where(log_index > _TOP, 1.0, minimum(share, splat(1.0)))

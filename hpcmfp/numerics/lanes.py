@@ -131,7 +131,8 @@ def lanes_between(_: Any, start: Any, stop: Any) -> Any:
     """lanes_between(start, stop): the mask of the lanes in that range."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs, lanes = zip(values, signature.args, strict=True), _INTEGERS(list(range(LANES)))
+        pairs = zip(values, signature.args, strict=True)
+        lanes = _INTEGERS(list(range(LANES)))
         low, high = (_repeat(builder, context.cast(builder, *pair, types.int64)) for pair in pairs)
         return builder.and_(builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high))
 
@@ -224,7 +225,8 @@ def polynomial(_: Any, value: Any, coefficients: Any) -> Any:
     """polynomial(x, (a0, a1, ...)): a0 + a1 x + ..., as two interleaved Horner chains."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        add, multiply = _arithmetic("fadd"), _arithmetic("fmul")
+        add = _arithmetic("fadd")
+        multiply = _arithmetic("fmul")
         terms = [_widen(context, builder, types.float64, term) for term in cgutils.unpack_tuple(builder, values[1])]
         square = multiply(builder, values[0], values[0])
         halves = []

@@ -29,7 +29,8 @@ class LogMeanExp:
 
     def __add__(self, other: Self) -> Self:
         peak = np.maximum(self.peak, other.peak)
-        mine, theirs = _scale(self.peak, peak), _scale(other.peak, peak)
+        mine = _scale(self.peak, peak)
+        theirs = _scale(other.peak, peak)
         return type(self)(
             self.count + other.count,
             peak,

@@ -11,7 +11,9 @@ import numpy as np
 
 from hpcmfp.errors import InputError
 
-WATER, GAS, SOLID = 0, 1, 2
+WATER = 0
+GAS = 1
+SOLID = 2
 
 MAX_BLOCKS = 2**26
 

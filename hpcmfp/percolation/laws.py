@@ -15,7 +15,8 @@ def law(model: Model, stray_tilt: float = 0.0) -> np.ndarray:
 
     Every stray event is weighted by exp(stray_tilt), so that the slope of ln P in it counts them.
     """
-    stray, tilt = model.stray_rate, np.exp(stray_tilt)
+    stray = model.stray_rate
+    tilt = np.exp(stray_tilt)
     possible = np.array([[0, 0, 1], [1, 0, 1], [0, 1, 1], [1, 1, 1]])
     weights = possible * [(1 - stray) * (1 - model.mobility), (1 - stray) * model.mobility, stray]
     totals = weights.sum(axis=1, keepdims=True)

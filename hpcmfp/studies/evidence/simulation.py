@@ -54,7 +54,8 @@ def write_movie(path: Path, movie: Movie, **arrays: Any) -> None:
 def simulate(config: Config, out: Path, settings: Sequence[str] = (), overwrite: bool = False) -> str:
     """Write a movie and the field that it ran on. Returns a description of them."""
     chosen = validate(_SimulationConfig, load(config, settings))
-    models, section = expand_models(chosen.model), chosen.movie
+    models = expand_models(chosen.model)
+    section = chosen.movie
     if len(models) > 1:
         raise InputError("A movie is made by one model. Give one value, not a list, for each key of [model].")
     if out.suffix.lower() not in (".npy", ".npz"):

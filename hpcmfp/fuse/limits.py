@@ -34,7 +34,7 @@ def _afford(supply: Lanes, spill: Lanes, losses: Lanes) -> tuple[Lanes, Lanes]:
 def limited(structure: s.Structure, c: Constants, level: Stores, f: Fluxes, rain: Lanes, duration: Lanes) -> Fluxes:
     none = splat(0.0)
     per_day = 1.0 / duration
-    infiltration = minimum(f.infiltration, rain)
+    infiltration = maximum(minimum(f.infiltration, rain), none)
     percolation = maximum(f.percolation, none)
     interflow = maximum(f.interflow, none)
     baseflow = maximum(f.baseflow, none)

@@ -3,35 +3,33 @@
 import dis
 import inspect
 import math
-import pickle
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.extending import intrinsic
 
 from hpcmfp.errors import InputError, unknown_key_message
 from hpcmfp.numerics.jit import kernel
 from hpcmfp.percolation.growth.block import AGE, ATTRIBUTES, THRESHOLD, Block
 
-_OPTIONS = {"error_model": "numpy", "boundscheck": True}
+_OPTIONS = {"error_model": "numpy", "boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _KNOWN_TO_NUMBA = "numpy", "numba", "scipy", "random"
+_CHATTER = "Failed in", "File ", "During"  # how the lines of numba's messages begin that do not give the cause
 _POINTER = numba.types.CPointer(numba.float64)
 
-# numba would print an exception and return 0.
-_ENTRY = """
-def entry(values, parameters):
-    try:
-        return float(weight(Block({attributes}), {parameters}))
-    except Exception:
-        return nan
-"""
+_ENTRY = "lambda values, parameters: 1.0 * weight(Block({attributes}), {parameters})"
+
+
+class Compiled(NamedTuple):
+    address: int
+    library: Any  # which holds the code
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -87,45 +85,59 @@ def _explanation(error: Exception) -> str:
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     if unknown := re.search(r"Unknown attribute '(\w+)' of type Block", text):
         return unknown_key_message(unknown[1], Block._fields, "a block").replace("key", "attribute")
-    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
+    lines = [
+        line.strip() for line in (*text.splitlines(), repr(error)) if line.strip() and not line.startswith(_CHATTER)
+    ]
     place = re.search(r'File "([^<].*)", line (\d+)', text)
+    if not place and ">>> mul(float64" in text:  # the fault is in `_ENTRY`
+        return "It must return one number. Is a `return` missing?"
     where = f" at line {place[2]} of {place[1]}" if place else ""
     return (
-        f"It does not compile{where}: {' '.join(lines[:2])} A rule must return one number. It may use arithmetic, "
+        f"It does not compile{where}: {lines[0].rstrip('.:')}. A rule must return one number. It may use arithmetic, "
         "`if`, `math`, `numpy`, constants that are numbers or arrays, and other such functions."
     )
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Equal for the copies of one function that tasks bring, but not after a constant that it reads has changed."""
+
+    weight: Callable[..., Any] = field(compare=False)
+    pickled: bytes
+
+
 @lru_cache(maxsize=64)
-def _compile(pickled: bytes, names: tuple[str, ...]) -> Any:
-    weight = pickle.loads(pickled)
+def _compile(source: _Source, names: tuple[str, ...]) -> Compiled:
+    weight = getattr(source.weight, "py_func", source.weight)
     casts = [kind.__name__ for kind in Block.__annotations__.values()]
-    source = _ENTRY.format(
+    text = _ENTRY.format(
         attributes=", ".join(f"{cast}(values[{index}])" for index, cast in enumerate(casts)),
         parameters=", ".join(f"{name}=parameters[{index}]" for index, name in enumerate(names)),
     )
-    namespace = {"weight": _jitted(getattr(weight, "py_func", weight), {}), "Block": Block, "nan": math.nan}
-    exec(source, namespace)
-    return numba.cfunc(numba.float64(_POINTER, _POINTER), error_model="numpy")(namespace["entry"])
+    entry = eval(text, {"weight": _jitted(weight, {}), "Block": Block})
+    (result,) = numba.njit(numba.float64(_POINTER, _POINTER), **_OPTIONS)(entry).overloads.values()
+    return Compiled(result.library.get_pointer_to_function(result.fndesc.llvm_func_name), result.library)
 
 
-def compiled(weight: Callable[..., Any], names: tuple[str, ...]) -> Any:
-    """A C function of a block's attributes and the named parameters. Its `address` lasts as long as it does."""
+def compiled(weight: Callable[..., Any], names: tuple[str, ...]) -> Compiled:
+    """A function of a block's attributes and the named parameters, for `call_rule`."""
     try:
-        return _compile(cloudpickle.dumps(weight), names)  # the pickle holds the constants that it reads
+        return _compile(_Source(weight, cloudpickle.dumps(weight)), names)
     except Exception as error:
         raise InputError(_explanation(error)) from error
 
 
 @intrinsic
 def call_rule(_: Any, address: Any, block: Any, parameters: Any) -> Any:
-    """call_rule(address, block, parameters): the ln weight, from two contiguous arrays."""
+    """call_rule(address, block, parameters): the ln weight from two contiguous arrays, or NaN if it raises."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arrays = zip(signature.args[1:], values[1:], strict=True)
         pointers = [context.make_array(kind)(context, builder, value).data for kind, value in arrays]
-        function_type = ir.FunctionType(ir.DoubleType(), [pointer.type for pointer in pointers])
-        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), pointers)
+        kinds = numba.float64, (_POINTER, _POINTER)
+        function = builder.inttoptr(values[0], context.call_conv.get_function_type(*kinds).as_pointer())
+        status, result = context.call_conv.call_function(builder, function, *kinds, pointers)
+        return builder.select(status.is_ok, result, result.type(math.nan))
 
     return numba.float64(numba.int64, block, parameters), lower
 

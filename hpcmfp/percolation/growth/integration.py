@@ -8,7 +8,7 @@ last proposal give the estimate and its error.
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit, stdtrit
@@ -42,9 +42,23 @@ class Integral(NamedTuple):
     points: int
 
 
-class _Proposal(NamedTuple):
+class Logistic(NamedTuple):
+    """A proposal for scores, a little wider than the distribution that it is fitted to."""
+
     centre: np.ndarray
     root: np.ndarray  # of its covariance
+
+    @classmethod
+    def of(cls, draws: np.ndarray) -> Self:
+        deviations = draws - draws.mean(axis=0)
+        return cls.with_moments(draws.mean(axis=0), deviations.T @ deviations / len(draws))
+
+    @classmethod
+    def with_moments(cls, centre: np.ndarray, covariance: np.ndarray) -> Self:
+        return cls(centre, np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-26)))
+
+    def at(self, quantiles: np.ndarray) -> np.ndarray:
+        return self.centre + _SCALE * logit(np.clip(quantiles, 1e-12, 1 - 1e-12)) @ self.root.T
 
     def log_density(self, scores: np.ndarray) -> np.ndarray:
         distances = np.abs(np.linalg.solve(_SCALE * self.root, (scores - self.centre).T))
@@ -53,21 +67,21 @@ class _Proposal(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    proposal: _Proposal
+    proposal: Logistic
     scores: np.ndarray
     by_gap: np.ndarray  # (gap, point)
     steering: np.ndarray  # ln P of each gap at the steering point
 
     @property
     def log_posterior(self) -> np.ndarray:
-        return self.by_gap.sum(axis=0) + _log_prior(self.scores)
+        return self.by_gap.sum(axis=0) + log_prior(self.scores)
 
     @property
     def log_weights(self) -> np.ndarray:
         return self.log_posterior - self.proposal.log_density(self.scores)
 
 
-def _log_prior(scores: np.ndarray) -> np.ndarray:
+def log_prior(scores: np.ndarray) -> np.ndarray:
     return -(scores**2 + np.log(2 * np.pi)).sum(axis=1) / 2
 
 
@@ -89,7 +103,7 @@ def _effective_size(log_weights: np.ndarray) -> np.ndarray:
     return 1 / (_shares(log_weights) ** 2).sum(axis=-1)
 
 
-def _fit(scores: np.ndarray, log_weights: np.ndarray, size: float, least: np.ndarray) -> _Proposal:
+def _fit(scores: np.ndarray, log_weights: np.ndarray, size: float, least: np.ndarray) -> Logistic:
     """To the weights at the highest power, up to 1, that leaves this effective size. `least` is a covariance."""
     alive = log_weights > -np.inf
     powers = np.geomspace(1, 0.01 / max(np.ptp(log_weights[alive]), 1), 64)[:, None]
@@ -97,8 +111,7 @@ def _fit(scores: np.ndarray, log_weights: np.ndarray, size: float, least: np.nda
     shares = _shares(powers[np.argmax(sizes >= min(size, sizes[-1]))] * log_weights[alive])
     centre = shares @ scores[alive]
     deviations = scores[alive] - centre
-    covariance = (deviations.T * shares) @ deviations + least
-    return _Proposal(centre, np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-26)))
+    return Logistic.with_moments(centre, (deviations.T * shares) @ deviations + least)
 
 
 class _Sampler:
@@ -110,19 +123,19 @@ class _Sampler:
         self.best = np.zeros(dimensions)
         self.batches: list[_Batch] = []
 
-    def batch(self, proposal: _Proposal, points: int, steering: np.ndarray) -> _Batch:
+    def batch(self, proposal: Logistic, points: int, steering: np.ndarray) -> _Batch:
         quantiles = (_lattice(points, self.dimensions) + self.random.random(self.dimensions)) % 1
-        scores = proposal.centre + _SCALE * logit(np.clip(quantiles, 1e-12, 1 - 1e-12)) @ proposal.root.T
+        scores = proposal.at(quantiles)
         by_gap = self.likelihood(np.vstack([steering, scores]), int(self.random.integers(2**63)))
         self.batches.append(_Batch(proposal, scores, by_gap[:, 1:], by_gap[:, 0]))
         return self.batches[-1]
 
-    def _cell(self, proposal: _Proposal) -> np.ndarray:
+    def _cell(self, proposal: Logistic) -> np.ndarray:
         """The covariance of the room between a batch's points."""
         return proposal.root @ proposal.root.T * 0.25 * self.points ** (-2 / self.dimensions)
 
-    def search(self, effort: int) -> _Proposal:
-        proposal = _Proposal(np.zeros(self.dimensions), np.eye(self.dimensions))
+    def search(self, effort: int) -> Logistic:
+        proposal = Logistic(np.zeros(self.dimensions), np.eye(self.dimensions))
         points = (self.points + 1) * effort - 1
         patience = _PATIENCE
         for number in range(_MOST_BATCHES):
@@ -144,7 +157,7 @@ class _Sampler:
         """Every point so far, with ln of its share of the prior under the mixture of all proposals, and its gaps."""
         scores = np.concatenate([batch.scores for batch in self.batches])
         densities = [batch.proposal.log_density(scores) + np.log(len(batch.scores)) for batch in self.batches]
-        log_shares = _log_prior(scores) - np.logaddexp.reduce(densities)
+        log_shares = log_prior(scores) - np.logaddexp.reduce(densities)
         return scores, log_shares, np.concatenate([batch.by_gap for batch in self.batches], axis=1)
 
     def increments(self, extra_batches: int) -> np.ndarray:
@@ -162,7 +175,7 @@ class _Sampler:
         return mean_increments(by_gap.T, np.maximum(np.exp(log_shares), 1e-300))
 
 
-def _mean_of_repeats(by_gap: np.ndarray) -> tuple[np.ndarray, float, float]:
+def mean_of_repeats(by_gap: np.ndarray) -> tuple[np.ndarray, float, float]:
     """From (repeat, gap) estimates: ln of each gap's mean, and the error and bias of their sum."""
     repeats = len(by_gap)
     if (by_gap == by_gap[0]).all():
@@ -195,12 +208,12 @@ def integrate(
         repeats = [
             likelihood(np.empty((1, 0)), key) for key in random.integers(2**63, size=REPEATS if is_sampled else 1)
         ]
-        by_gap, error, bias = _mean_of_repeats(np.array(repeats)[..., 0])
+        by_gap, error, bias = mean_of_repeats(np.array(repeats)[..., 0])
         return Integral(float(by_gap.sum()), error, bias, by_gap, np.empty((DRAWS, 0)), np.empty(0), len(repeats))
     sampler = _Sampler(likelihood, dimensions, random)
     proposal = sampler.search(effort)
     finals = [sampler.batch(proposal, len(sampler.batches[0].scores), sampler.best) for _ in range(REPEATS)]
-    at_best, error, bias = _mean_of_repeats(np.array([batch.steering for batch in finals]))
+    at_best, error, bias = mean_of_repeats(np.array([batch.steering for batch in finals]))
     alive = [batch for batch in finals if min(batch.steering.sum(), batch.log_weights.max()) > -np.inf]
     if not alive:
         draws = random.standard_normal((DRAWS, dimensions))

@@ -8,20 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.counter_random import uniform
+from hpcmfp.numerics.counter_random import next_uniform, uniform
 from hpcmfp.numerics.jit import allocating, inline, kernel, routine
 from hpcmfp.numerics.lanes import LANES, lane_sum, load, store
+from hpcmfp.numerics.records import record_type
 from hpcmfp.numerics.thinning import thin
 from hpcmfp.percolation.growth.layout import Gaps
-from hpcmfp.percolation.growth.steps import LOSS_ROW, Walk, expand, new_walk
+from hpcmfp.percolation.growth.steps import LOSS_ROW, Walk, expand, new_walk, start
 from hpcmfp.percolation.growth.weights import Weights
 from hpcmfp.percolation.laws import LOSS_REFUND
 from hpcmfp.percolation.likelihood.beam import SPARE_STATES
 from hpcmfp.percolation.likelihood.step import normalise
 from hpcmfp.percolation.plan.moves import layer_count
-from hpcmfp.percolation.plan.search import NOTHING, adopt, restart
+from hpcmfp.percolation.plan.search import NOTHING, adopt
 
 _BY_WEIGHT_ALONE = 0.02  # of the survival weights, so that every column's states have some chance
+
+# A *path* is one ordering of every gap. It has two of these for each invasion, and a gap's layers use its first ones.
+TURN = record_type(event=np.int32, anchor=np.int32, parent=np.int32)
+NO_PATH = np.empty(0, TURN)
 
 
 class Beams(NamedTuple):
@@ -31,7 +36,7 @@ class Beams(NamedTuple):
     reference_paths: np.ndarray  # likewise, with two keys for each invasion
 
 
-class LookAhead(NamedTuple):
+class _LookAhead(NamedTuple):
     """ln of a guess at the weight still to come: a term for each invasion done, and one for the losses left."""
 
     boosts: np.ndarray
@@ -39,13 +44,6 @@ class LookAhead(NamedTuple):
     earned: np.ndarray  # (layer parity, state): the sum of its boosts
     losses_left: np.ndarray  # (layer parity, state)
     survival: np.ndarray  # of each child
-
-
-@routine
-def start(walk: Walk) -> None:
-    restart(walk.search)
-    for group in range(walk.weights.groups):
-        store(walk.before, group, 1.0)
 
 
 @routine
@@ -84,9 +82,9 @@ def _set_loss_terms(walk: Walk, terms: np.ndarray) -> None:
 
 
 @allocating
-def new_look_ahead(walk: Walk, dependants: np.ndarray, is_needed: bool) -> LookAhead:
+def _new_look_ahead(walk: Walk, dependants: np.ndarray, is_needed: bool) -> _LookAhead:
     graph = walk.graph
-    look = LookAhead(
+    look = _LookAhead(
         boosts=np.empty(graph.invasions),
         loss_terms=np.empty((graph.invasions + 1, graph.losses + 1)),
         earned=np.empty((2, len(walk.chosen))),
@@ -104,7 +102,7 @@ def new_look_ahead(walk: Walk, dependants: np.ndarray, is_needed: bool) -> LookA
 
 
 @inline
-def _progress(walk: Walk, look: LookAhead, layer: int, number: int) -> tuple[float, int]:
+def _progress(walk: Walk, look: _LookAhead, layer: int, number: int) -> tuple[float, int]:
     """A child's sum of boosts, and its losses left."""
     child = walk.search.children[number]
     earned = look.earned[layer & 1, child.parent]
@@ -115,7 +113,7 @@ def _progress(walk: Walk, look: LookAhead, layer: int, number: int) -> tuple[flo
 
 
 @routine
-def weigh_survival(walk: Walk, look: LookAhead, layer: int, children: int) -> None:
+def _weigh_survival(walk: Walk, look: _LookAhead, layer: int, children: int) -> None:
     groups = walk.weights.groups
     later_steps = walk.graph.invasions - 1 - (layer // 2 if walk.graph.reinvasion else layer)
     highest = -1e300
@@ -137,7 +135,7 @@ def weigh_survival(walk: Walk, look: LookAhead, layer: int, children: int) -> No
 
 
 @routine
-def keep(walk: Walk, look: LookAhead, layer: int, states: int) -> None:
+def _keep(walk: Walk, look: _LookAhead, layer: int, states: int) -> None:
     """Make the `chosen` children the states, each with its weight divided by its chance of survival."""
     groups = walk.weights.groups
     for state in range(states):
@@ -149,16 +147,43 @@ def keep(walk: Walk, look: LookAhead, layer: int, states: int) -> None:
     adopt(walk.search, layer, walk.chosen, states)
 
 
+@routine
+def _trace_back(walk: Walk, ancestry: np.ndarray, states: int, path: np.ndarray) -> None:
+    """From one of the last states, which is drawn by weight."""
+    state = 0
+    total = 0.0
+    for other in range(states):
+        total += walk.before[other, 0]
+        if next_uniform(walk.random) * total < walk.before[other, 0]:
+            state = other
+    for layer in range(len(ancestry) - 1, -1, -1):
+        path[layer] = ancestry[layer, state]
+        state = path[layer].parent
+
+
 @kernel
 def add_gaps(
-    gaps: Gaps, beams: Beams, weights: Weights, laws: np.ndarray, key: np.uint64, log_probability: np.ndarray
+    gaps: Gaps,
+    beams: Beams,
+    weights: Weights,
+    laws: np.ndarray,
+    key: np.uint64,
+    log_probability: np.ndarray,
+    path: np.ndarray,
 ) -> None:
-    """Add ln P of each gap's steps to `log_probability`, which is (gap, column)."""
+    """Add ln P of each gap's steps to `log_probability`, which is (gap, column).
+
+    A `path` that is not empty is drawn from the orderings that were summed. It needs LANES equal columns.
+    """
+    random = np.empty(1 if len(path) else 0, np.uint64)
+    for index in range(len(random)):
+        random[index] = ~key
     for index in range(len(gaps.records)):
         gap = gaps.records[index]
         width = beams.widths[index]
-        walk = new_walk(gaps, index, weights, laws, width + SPARE_STATES)
-        look = new_look_ahead(walk, beams.dependants[gap.first_invasion :], beams.is_sampled[index])
+        walk = new_walk(gaps, index, weights, laws, width + SPARE_STATES, random)
+        ancestry = np.empty((layer_count(walk.graph) * len(random), len(walk.chosen)), TURN)
+        look = _new_look_ahead(walk, beams.dependants[gap.first_invasion :], beams.is_sampled[index])
         start(walk)
         states = 1
         for layer in range(layer_count(walk.graph)):
@@ -170,9 +195,16 @@ def add_gaps(
                     walk.chosen[child] = child
                     look.survival[child] = 1.0
             else:
-                weigh_survival(walk, look, layer, children)
+                _weigh_survival(walk, look, layer, children)
                 for child in range(children):
                     if walk.search.children[child].key == beams.reference_paths[2 * gap.first_invasion + layer]:
                         look.survival[child] = np.inf
                 states = thin(look.survival, children, width, uniform(key, (gap.number << 32) + layer), walk.chosen)
-            keep(walk, look, layer, states)
+            for state in range(states * len(random)):
+                survivor = walk.search.children[walk.chosen[state]]
+                ancestry[layer, state].event = survivor.event
+                ancestry[layer, state].anchor = survivor.anchor
+                ancestry[layer, state].parent = survivor.parent
+            _keep(walk, look, layer, states)
+        if len(path) and states:
+            _trace_back(walk, ancestry, states, path[2 * gap.first_invasion :])

@@ -13,7 +13,7 @@ from hpcmfp.evidence.markov import MarkovModel
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.growth.block import AGE, THRESHOLD, Block
-from hpcmfp.percolation.growth.compiled import attributes_read, compiled, tabulate
+from hpcmfp.percolation.growth.compiled import Compiled, attributes_read, compiled, tabulate
 from hpcmfp.percolation.growth.simulation import grow
 from hpcmfp.percolation.lattice import Lattice
 from hpcmfp.percolation.model import Model
@@ -72,7 +72,7 @@ class GrowthRule:
         """Whether one of them is the hidden `threshold`."""
         return "threshold" in self.reads
 
-    def _compiled(self) -> Any:
+    def _compiled(self) -> Compiled:
         return compiled(self.weight, tuple(self.prior))
 
     def _arguments(self, values: np.ndarray, parameters: np.ndarray) -> tuple[Block, dict[str, float]]:

@@ -10,8 +10,9 @@ from scipy.special import ndtr
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation import tuning
 from hpcmfp.percolation.fields import Fields
+from hpcmfp.percolation.growth.integration import Integral, integrate
 from hpcmfp.percolation.growth.layout import Layout
-from hpcmfp.percolation.growth.orderings import Beams, add_gaps
+from hpcmfp.percolation.growth.orderings import NO_PATH, Beams, add_gaps
 from hpcmfp.percolation.growth.rule import LOSS_PROBABILITY, GrowthRule, Tabulator
 from hpcmfp.percolation.growth.steps import LOSS_ROW
 from hpcmfp.percolation.growth.weights import NO_THRESHOLDS, Census, Weights
@@ -22,7 +23,9 @@ from hpcmfp.percolation.plan.records import BULK_BELOW
 from hpcmfp.percolation.ranges import Range
 
 _WIDTHS = np.unique(np.round(2 ** np.arange(1, 14.5, 0.5)).astype(np.int64))
-_SPARE_WORK, _USUAL_WIDTH = 5e4, 8  # a pass may cost this many states of a small gap, and a beam of this width
+# A pass may cost as much as a beam of some width, and so many states of a small gap besides.
+_USUAL_WIDTH, _USUAL_SPARE_WORK = 8, 5e4
+_ROUGH_WIDTH, _ROUGH_SPARE_WORK = 2, 2e3
 _STATE_OVERHEAD = 30  # a state costs as much as this many of its singles
 _MOST_VALUES = 1 << 23  # rows of singles times columns, in one pass
 
@@ -61,7 +64,8 @@ class RuleScorer:
         self._old = layout.replicates.old_counts()
         self._beams: dict[int, Beams] = {}
         self.has_hidden_field = len(self.census.field_blocks) > 0 and not fields.fixed
-        self.usual_width = self.width_for(_SPARE_WORK + self.work(_USUAL_WIDTH))
+        self.usual_width = self.width_for(_USUAL_SPARE_WORK + self.work(_USUAL_WIDTH))
+        self.rough_width = self.width_for(_ROUGH_SPARE_WORK + self.work(_ROUGH_WIDTH))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tabulator"}
@@ -148,33 +152,46 @@ class RuleScorer:
     def weights(self, values: dict[str, np.ndarray], thresholds: np.ndarray, columns: int) -> Weights:
         return self.census.weights(self.tabulator, self.own_values(values, columns), thresholds)
 
-    def _pass(self, scores: np.ndarray, thresholds: np.ndarray, tilts: np.ndarray, key: int, width: int) -> np.ndarray:
-        columns = np.resize(np.arange(len(scores)), -(-len(scores) // LANES) * LANES)
+    def _pass(
+        self, scores: np.ndarray, thresholds: np.ndarray, wanted: np.ndarray, tilts: np.ndarray, key: int, width: int
+    ) -> np.ndarray:
+        """Of the wanted columns."""
+        columns = np.resize(wanted, -(-len(wanted) // LANES) * LANES)
         values = self.values(scores[columns])
         if len(thresholds):
             thresholds = np.ascontiguousarray(thresholds[:, columns % thresholds.shape[1]])
         laws, log_probability = self.laws(values, tilts[columns])
         weights = self.weights(values, thresholds, len(columns))
-        add_gaps(self.layout.gaps, self.beams(width), weights, laws, np.uint64(key), log_probability)
-        return log_probability[:, : len(scores)]
+        add_gaps(self.layout.gaps, self.beams(width), weights, laws, np.uint64(key), log_probability, NO_PATH)
+        return log_probability[:, : len(wanted)]
 
     def by_gap(self, scores: np.ndarray, thresholds: np.ndarray, key: int, width: int) -> np.ndarray:
-        """ln P as (gap, column). `thresholds` is (block, 1), or has a column for each of up to LANES scores.
+        """ln P as (gap, column). `thresholds` is (block, 1), or has a column for each row of scores.
 
         Where gaps are sampled it is the logarithm of an unbiased estimate, which is most precise near the first column.
         """
         room = LANES * max(_MOST_VALUES // (LANES * (len(self.census.singles.ages) + len(self._lost) + 1)), 1) - 1
         pieces = []
         for first in range(1, max(len(scores), 2), room):
-            piece = np.concatenate([scores[:1], scores[first : first + room]])
-            pieces.append(self._pass(piece, thresholds, np.zeros(len(piece)), key, width)[:, first > 1 :])
+            columns = np.append(0, np.arange(first, min(first + room, len(scores))))
+            pieces.append(self._pass(scores, thresholds, columns, np.zeros(len(scores)), key, width)[:, first > 1 :])
         return np.concatenate(pieces, axis=1)
+
+    def integral(self, thresholds: np.ndarray, width: int, effort: int, random: np.random.Generator) -> Integral:
+        """Over the parameters, in one field."""
+        return integrate(
+            lambda scores, key: self.by_gap(scores, thresholds, key, width),
+            len(self.priors),
+            self.is_sampled(width),
+            effort,
+            random,
+        )
 
     def strays(self, scores: np.ndarray, thresholds: np.ndarray, key: int, width: int) -> np.ndarray:
         """The expected count of each gap's events that are strays, for one set of scores and thresholds."""
         counts = np.zeros(len(self._lost))
         if self.layout.gaps.strays:
             tilts = np.array([0, tuning.STRAY_TILT])
-            plain, tilted = self._pass(np.array([scores, scores]), thresholds, tilts, key, width).T
+            plain, tilted = self._pass(np.array([scores, scores]), thresholds, np.arange(2), tilts, key, width).T
             np.subtract(tilted, plain, out=counts, where=plain > -np.inf)
         return counts / tuning.STRAY_TILT

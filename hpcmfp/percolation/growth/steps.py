@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import allocating, inline, routine
-from hpcmfp.numerics.lanes import LANES, Lanes, load, splat, store
+from hpcmfp.numerics.lanes import LANES, Lanes, lane_sum, load, splat, store
 from hpcmfp.percolation.growth.extended import Weight, plus, read, share, zero
 from hpcmfp.percolation.growth.layout import Gaps, graph_of
 from hpcmfp.percolation.growth.weights import Weights
@@ -25,7 +26,7 @@ from hpcmfp.percolation.plan.records import (
     longest_code,
     record_length,
 )
-from hpcmfp.percolation.plan.search import NOTHING, Search, new_search
+from hpcmfp.percolation.plan.search import NOTHING, Search, new_search, restart
 
 LOSS_ROW = RULE_PROBABILITY  # of `laws.law`. For a rule, it holds the probability that a step loses a block
 
@@ -44,10 +45,11 @@ class Walk(NamedTuple):
     before: np.ndarray  # the states' weights
     after: np.ndarray  # and their children's
     chosen: np.ndarray
+    random: np.ndarray  # if it is not empty, all columns are equal, and each child draws its parent by weight
 
 
 @allocating
-def new_walk(gaps: Gaps, index: int, weights: Weights, laws: np.ndarray, states: int) -> Walk:
+def new_walk(gaps: Gaps, index: int, weights: Weights, laws: np.ndarray, states: int, random: np.ndarray) -> Walk:
     graph = graph_of(gaps, index)
     children = states * most_moves(graph)
     gained = np.empty(graph.singles, np.int64)
@@ -65,7 +67,15 @@ def new_walk(gaps: Gaps, index: int, weights: Weights, laws: np.ndarray, states:
         before=np.empty((states * weights.groups, LANES)),
         after=np.empty((children * weights.groups, LANES)),
         chosen=np.empty(states, np.int32),
+        random=random,
     )
+
+
+@routine
+def start(walk: Walk) -> None:
+    restart(walk.search)
+    for group in range(walk.weights.groups):
+        store(walk.before, group, 1.0)
 
 
 @routine
@@ -90,7 +100,7 @@ def bulk_position(walk: Walk, input_row: int) -> int:
 
 
 @inline
-def _frontier_total(walk: Walk, record: int, group: int) -> Weight:
+def frontier_total(walk: Walk, record: int, group: int) -> Weight:
     weights = walk.weights
     header = header_at(walk.code, record)
     singles = record + HEADER_WORDS + header.bulks
@@ -103,7 +113,7 @@ def _frontier_total(walk: Walk, record: int, group: int) -> Weight:
 
 
 @inline
-def _chance(walk: Walk, header: Any, event: int, group: int, total: Weight) -> Lanes:
+def chance_of(walk: Walk, header: Any, event: int, group: int, total: Weight) -> Lanes:
     laws = group * LAW_ROWS
     if header.operation == RELEASE:
         loss = load(walk.laws, laws + LOSS_ROW) if header.divisor else splat(0.0)
@@ -133,12 +143,16 @@ def expand(walk: Walk, layer: int, states: int) -> int:
             if header.operation == SELECT:
                 count_neighbours(walk, walk.search.done[layer & 1, state], 1)
             for group in range(groups):
-                total = _frontier_total(walk, record, group) if header.operation == SELECT else zero()
+                total = frontier_total(walk, record, group) if header.operation == SELECT else zero()
                 weight = load(walk.before, state * groups + group)
                 for move in range(header.moves):
                     event, child = event_and_child(walk.graph, walk.code, record, move)
                     row = child * groups + group
-                    store(walk.after, row, load(walk.after, row) + weight * _chance(walk, header, event, group, total))
+                    flow = weight * chance_of(walk, header, event, group, total)
+                    store(walk.after, row, load(walk.after, row) + flow)
+                    if len(walk.random) and next_uniform(walk.random) * walk.after[row, 0] * LANES < lane_sum(flow):
+                        walk.search.children[child].parent = state
+                        walk.search.children[child].event = event
             if header.operation == SELECT:
                 count_neighbours(walk, walk.search.done[layer & 1, state], -1)
             record += record_length(header)

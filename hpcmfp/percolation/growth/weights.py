@@ -174,6 +174,11 @@ class Census:
     def all_kinds(self) -> list[Kinds]:
         return [self.singles, *(piece[0] for piece in self.pieces(LANES))]
 
+    def weights_from_logs(self, singles: np.ndarray, bulks: np.ndarray) -> Weights:
+        """With LANES equal columns."""
+        tables = (extend(values.repeat(LANES).reshape(-1, LANES)) for values in (singles, bulks))
+        return Weights(next(tables), next(tables), 1, self._first_variants, self._variants, self._counts_neighbours)
+
     def weights(self, tabulator: Tabulator, parameters: np.ndarray, thresholds: np.ndarray) -> Weights:
         """`parameters` is (column, parameter), for a multiple of LANES columns. `thresholds` is (block, column)."""
         groups = len(parameters) // LANES

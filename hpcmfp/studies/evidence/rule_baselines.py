@@ -8,17 +8,12 @@ from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Fields, Model
 from hpcmfp.percolation.growth import Block, GrowthRule
-from hpcmfp.percolation.growth.integration import integrate
 from hpcmfp.percolation.growth.layout import Layout, lay_out
 from hpcmfp.percolation.growth.rule import ArrayRule
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.percolation.growth.weights import NO_THRESHOLDS
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Finding
-
-# A pass may cost this many states of a small gap, and as much again as a beam of this width.
-_SPARE_WORK, _WIDTH = 2000, 2
-_WITHOUT_PARAMETERS = 16  # times that, since a few passes are then enough
 
 
 class _StandardNormal:
@@ -59,26 +54,15 @@ BASELINES: dict[str, GrowthRule] = {
 
 def _finding(rule: GrowthRule, layout: Layout, model: Model, seed: int) -> Finding:
     scorer = RuleScorer(rule, layout, model, Fields())
-    width = scorer.width_for((_SPARE_WORK + scorer.work(_WIDTH)) * (1 if scorer.priors else _WITHOUT_PARAMETERS))
-    found = integrate(
-        lambda scores, key: scorer.by_gap(scores, NO_THRESHOLDS, key, width),
-        len(scorer.priors),
-        scorer.is_sampled(width),
-        1,
-        np.random.default_rng([seed, Stream.ORDERINGS]),
-    )
+    width = scorer.rough_width if scorer.priors else scorer.usual_width  # without parameters, there are few passes
+    found = scorer.integral(NO_THRESHOLDS, width, 1, np.random.default_rng([seed, Stream.ORDERINGS]))
     is_judged = found.error < np.inf
     estimate = Estimate(found.log_evidence, found.error + found.bias if is_judged else None, is_judged, 1.0)
     trace = Trace(found.increments, scorer.strays(found.best, NO_THRESHOLDS, seed, width))
     return Finding(estimate, trace, {}, parameters=scorer.values(found.draws))
 
 
-def baseline(label: str, replicates: Replicates, model: Model, seed: int) -> Finding:
-    """`model` gives `neighbours`, `stray_rate` and `mobility`."""
-    return _finding(BASELINES[label], lay_out(replicates, model.rules), model, seed)
-
-
 def baselines(replicates: Replicates, model: Model, seed: int) -> dict[str, Finding]:
-    """All of them by label, which lays the movies out only once."""
+    """By label. `model` gives `neighbours`, `stray_rate` and `mobility`."""
     layout = lay_out(replicates, model.rules)
     return {label: _finding(rule, layout, model, seed) for label, rule in BASELINES.items()}

@@ -14,15 +14,18 @@ from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation import Fields, Model, Movie
 from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.growth.block import THRESHOLD
+from hpcmfp.percolation.growth.frontiers import MOST_ROWS
 from hpcmfp.percolation.growth.layout import final_ages, lay_out
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.percolation.ranges import Range
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Refinement
+from hpcmfp.studies.evidence.rule_annealing import USUAL_CHAINS, AnnealedRule
 from hpcmfp.studies.evidence.rule_refinement import USUAL_FITS, RuleRefinement
 
 _PROBE_SCORES = np.array([0, -0.5, 0.5, -2, 2, 1, -4, 4])  # one for each of the LANES
 _PROBED_BLOCKS = 32
+_MEMBERS_AT_ONCE = 128
 _MOVE_SECONDS = 1e-7
 
 
@@ -57,6 +60,12 @@ class RuleModel:
     def _try_out(self) -> str:
         """Weigh every block of the movies under a few sets of parameters. Returns a hash of what came out."""
         scorer = self._scorer
+        rows = scorer.census.bulks.ages.sum()
+        if scorer.has_hidden_field and rows > MOST_ROWS:
+            raise InputError(
+                f"It reads both age and threshold, so annealing would weigh {rows:,} pairs of "
+                f"a block and a frame. The limit is {MOST_ROWS:,}. Score fewer frames, or leave one of the two out."
+            )
         scores = np.array([np.roll(_PROBE_SCORES, 3 * index) for index in range(len(scorer.priors))])
         values = scorer.values(scores.reshape(-1, LANES).T)
         parameters = scorer.own_values(values, LANES)
@@ -87,7 +96,7 @@ class RuleModel:
     def _by_gap(self, members: np.ndarray) -> Iterator[np.ndarray]:
         """As (member, gap), a few members at a time. Each has a beam of its own, so that they err independently."""
         scorer = self._scorer
-        step = 1 if self._is_sampled else LANES
+        step = 1 if self._is_sampled else _MEMBERS_AT_ONCE
         for first in range(0, len(members), step):
             some = np.asarray(members[first : first + step], np.int64)
             key = self._key(int(some[0]))
@@ -107,7 +116,7 @@ class RuleModel:
 
     def refinement(self) -> Refinement:
         if self._scorer.has_hidden_field:
-            raise InputError(f'rules.{self.label} reads a hidden field. Set estimator.method = "plain".')
+            return AnnealedRule(self._scorer, self._chains or USUAL_CHAINS)
         return RuleRefinement(self._scorer, self._chains or USUAL_FITS)
 
     def simulate(

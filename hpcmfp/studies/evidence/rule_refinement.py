@@ -17,7 +17,7 @@ from hpcmfp.evidence.ranking import Estimate
 from hpcmfp.evidence.trace import Trace, adding_up_to, mean_increments
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
-from hpcmfp.percolation.growth.integration import DRAWS, integrate
+from hpcmfp.percolation.growth.integration import DRAWS
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 
@@ -32,13 +32,7 @@ def fit(scorer: RuleScorer, level: int, row: int) -> dict[str, np.ndarray]:
     random = np.random.default_rng([scorer.fields.seed, Stream.ORDERINGS, level, row])
     thresholds = scorer.thresholds(np.zeros(1, np.int64))  # of a fixed field, if the rule reads it
     width = scorer.usual_width * 2**level
-    found = integrate(
-        lambda scores, key: scorer.by_gap(scores, thresholds, key, width),
-        len(scorer.priors),
-        scorer.is_sampled(width),
-        2**level,
-        random,
-    )
+    found = scorer.integral(thresholds, width, 2**level, random)
     return {
         "gains": found.increments,
         "strays": scorer.strays(found.best, thresholds, row, width),
@@ -47,9 +41,13 @@ def fit(scorer: RuleScorer, level: int, row: int) -> dict[str, np.ndarray]:
     }
 
 
+def stacked(results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The rows' arrays by name, but for those of parameters where there are none."""
+    return {name: np.array([result[name] for result in results]) for name, first in results[0].items() if first.size}
+
+
 def _run(scorer: RuleScorer, level: int, rows: range, _: Checkpoint | None) -> dict[str, np.ndarray]:
-    results = [fit(scorer, level, row) for row in rows]
-    return {name: np.array([result[name] for result in results]) for name in results[0]}
+    return stacked([fit(scorer, level, row) for row in rows])
 
 
 class RuleRefinement:

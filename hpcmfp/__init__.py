@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr_
     from hpcmfp.errors import InputError as InputError
     from hpcmfp.errors import RunError as RunError
     from hpcmfp.evidence.markov import MarkovModel as MarkovModel
+    from hpcmfp.percolation.growth import Block as Block
+    from hpcmfp.percolation.growth import GrowthRule as GrowthRule
     from hpcmfp.studies.history.saved import load_region as load_region
 
 __version__ = "0.1.0"
@@ -25,6 +27,8 @@ _HOMES = {
     "Result": "api",
     "load_region": "studies.history.saved",
     "MarkovModel": "evidence.markov",
+    "Block": "percolation.growth",
+    "GrowthRule": "percolation.growth",
     "InputError": "errors",
     "RunError": "errors",
 }

@@ -23,7 +23,7 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) 
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 
-_NAMED_BY_USERS = "models", "inputs", "outputs", "select"  # sections whose keys are not settings
+_NAMED_BY_USERS = "models", "rules", "inputs", "outputs", "select"  # sections whose keys are not settings
 
 
 class Section(BaseModel):
@@ -61,7 +61,7 @@ def _anchor_nested(value: Any, folder: Path, section: str = "") -> None:
 
 def _anchor_paths(config: dict[str, Any], folder: Path) -> None:
     _anchor_nested(config, folder)
-    for code in (config[key] for key in ("models", "simulator") if isinstance(config.get(key), dict)):
+    for code in (config[key] for key in ("models", "rules", "simulator") if isinstance(config.get(key), dict)):
         for name, target in code.items():
             if name != "command" and isinstance(target, str) and ".py:" in target:
                 code[name] = str(folder / Path(target).expanduser())
@@ -73,21 +73,27 @@ def _anchor_paths(config: dict[str, Any], folder: Path) -> None:
 def _apply(config: dict[str, Any], setting: str) -> None:
     name, equals, text = (part.strip() for part in setting.partition("="))
     *sections, key = name.split(".")
+    tables = [config]  # a section that is repeated, such as [[movie]], is set in each of its copies
     for section in sections:
-        config = config.setdefault(section, {})
-        if not isinstance(config, dict):
+        found = [table.setdefault(section, {}) for table in tables]
+        tables = [table for item in found for table in (item if isinstance(item, list) and item else [item])]
+        if not all(isinstance(table, dict) for table in tables):
             raise InputError(f"--set {setting}: {section} is a value, not a section.")
     if not (equals and key):
         raise InputError(f"--set {setting} is not of the form section.key=value, such as model.c=[5,15].")
     is_bare_path = _is_path(sections[-1] if sections else "", key) and text[:1] not in "'\""
     try:
-        config[key] = text if is_bare_path else tomllib.loads(f"value = {text}")["value"]
+        value = text if is_bare_path else tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        config[key] = text
+        value = text
+    for table in tables:
+        table[key] = value
 
 
-def _copy_sections(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _copy_sections(value) if isinstance(value, Mapping) else value for key, value in config.items()}
+def _copy_sections(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copy_sections(item) for key, item in value.items()}
+    return list(map(_copy_sections, value)) if isinstance(value, list) else value
 
 
 def load(config: Config, settings: Sequence[str] = ()) -> dict[str, Any]:

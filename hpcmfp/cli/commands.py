@@ -143,20 +143,24 @@ def inspect(arguments: Namespace) -> None:
     if arguments.source:
         words = ",".join(word.strip(",()") for word in arguments.source)
         settings = [f"movie.source={words if words.isalpha() or words.startswith('[') else f'[{words}]'}", *settings]
-    found, reader, account = inspection.inspect(arguments.movie, settings)
-    picture = None
-    if arguments.picture or not arguments.json:
+    inspections = inspection.inspect(arguments.movie, settings)
+    accounts = [account for _, _, account in inspections]
+    pictures = []
+    for number, found in enumerate(inspections if arguments.picture or not arguments.json else (), 1):
         from hpcmfp.report.inspection.plot import inspection_plot
         from hpcmfp.report.render import files
 
-        names = files.numbered_names(Path(), f"{arguments.movie.resolve().stem}-inspect", ".png")
-        picture = arguments.picture or next(name for name in names if arguments.overwrite or not name.exists())
-        files.write_figure(inspection_plot(found, reader, account), picture, arguments.overwrite)
+        which = f"-movie{number}" * (len(inspections) > 1)
+        names = files.numbered_names(Path(), f"{arguments.movie.resolve().stem}-inspect{which}", ".png")
+        chosen = arguments.picture and arguments.picture.with_stem(arguments.picture.stem + which)
+        pictures.append(chosen or next(name for name in names if arguments.overwrite or not name.exists()))
+        files.write_figure(inspection_plot(*found), pictures[-1], arguments.overwrite)
     if arguments.json:
-        _print_json(account)
+        _print_json({"movies": accounts} if len(accounts) > 1 else accounts[0])
     else:
-        print_inspection(account)
-    if picture:
+        for account in accounts:
+            print_inspection(account)
+    for picture in pictures:
         say(f"Picture: {picture}")
 
 

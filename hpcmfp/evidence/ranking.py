@@ -10,6 +10,7 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp
 MIN_EFFECTIVE_SAMPLE_SIZE = 20
 
 UNCONVERGED_MARGIN = 3  # an unconverged estimate loses or wins only by this many uncertainties
+DECISIVE = math.log(100)  # nats. A true model falls this far behind another less than once in 100 times
 _JEFFREYS_LOG10 = 0.5, 1, 1.5, 2
 _JEFFREYS_WORDS = "barely worth mentioning", "substantial", "strong", "very strong", "decisive"
 
@@ -20,6 +21,7 @@ class Estimate(NamedTuple):
     converged: bool
     effective_sample_size: float
     upper_bound: float | None = None  # of log_evidence, where it has no uncertainty but this is known
+    is_settled: bool = True  # False while the posterior of an inferred setting rests on too few independent draws
 
     @classmethod
     def exact(cls, log_evidence: float) -> "Estimate":
@@ -49,18 +51,28 @@ def _margin(estimate: Estimate) -> float:
     return estimate.uncertainty * (1 if estimate.converged else UNCONVERGED_MARGIN)
 
 
-def beats(winner: Estimate, loser: Estimate) -> bool:
+def beats(winner: Estimate, loser: Estimate, by: float = 0.0) -> bool:
     rounding = 1e-12 * (1 + abs(winner.log_evidence))
     ceiling = loser.log_evidence + _margin(loser) if loser.upper_bound is None else loser.upper_bound
-    return winner.log_evidence - _margin(winner) > ceiling + rounding
+    return bool(winner.log_evidence - _margin(winner) > ceiling + by + rounding)
 
 
-def rank(estimates: Sequence[Estimate], data_are_sound: bool = True) -> tuple[int | None, list[dict[str, Any]]]:
-    """The index of the best model, if the estimates can tell; and each model's standing against the leader."""
-    leader = max(range(len(estimates)), key=lambda index: estimates[index].log_evidence)
+def leader_of(estimates: Sequence[Estimate]) -> int:
+    return max(range(len(estimates)), key=lambda index: estimates[index].log_evidence)
+
+
+def rank(
+    estimates: Sequence[Estimate], data_are_sound: bool = True, originals: Sequence[int] | None = None
+) -> tuple[int | None, list[dict[str, Any]]]:
+    """The index of the best model, if the estimates can tell; and each model's standing against the leader.
+
+    `originals` gives for each model the first that is the same in effect. The leader need not beat its own copies.
+    """
+    originals = originals or range(len(estimates))
+    leader = leader_of(estimates)
     top = estimates[leader]
     possible = top.log_evidence > -math.inf
-    others = [estimate for index, estimate in enumerate(estimates) if index != leader]
+    others = [estimate for original, estimate in zip(originals, estimates, strict=True) if original != leader]
     decided = possible and data_are_sound and (all(beats(top, other) for other in others) if others else top.converged)
     trusted = possible and data_are_sound and (decided or all(estimate.converged for estimate in estimates))
     # A model that is only bounded is given the benefit of the doubt.

@@ -48,9 +48,4 @@ class Inspection:
 
     def arrival_frames(self) -> np.ndarray:
         """The frame in which each block first holds gas; NaN for never."""
-        movie = self.movie
-        arrival = np.full(movie.shape, np.nan)
-        blocks, first = np.unique(movie.blocks[movie.invades], return_index=True)
-        arrival.flat[blocks] = movie.frame_after(0) + movie.event_gaps[movie.invades][first]
-        arrival.flat[movie.initial] = movie.first_frame
-        return arrival
+        return self.movie.first_frame + self.movie.arrival_frames()

@@ -90,6 +90,21 @@ class Movie:
             frame.flat[self.blocks[start:stop]] = self.invades[start:stop]
             yield frame.copy()
 
+    def last_frame(self) -> np.ndarray:
+        frame = np.zeros(self.shape, bool)
+        frame.flat[self.initial] = True
+        changed, latest = np.unique(self.blocks[::-1], return_index=True)
+        frame.flat[changed] = self.invades[::-1][latest]
+        return frame
+
+    def arrival_frames(self) -> np.ndarray:
+        """For each block, how many frames after the first it first holds gas; NaN for never."""
+        arrival = np.full(self.shape, np.nan)
+        blocks, first = np.unique(self.blocks[self.invades], return_index=True)
+        arrival.flat[blocks] = 1 + self.event_gaps[self.invades][first]
+        arrival.flat[self.initial] = 0
+        return arrival
+
     def to_array(self) -> np.ndarray:
         """All the frames as one boolean array, with time first."""
         return np.stack(list(self.frames()))

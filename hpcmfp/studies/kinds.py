@@ -8,12 +8,10 @@ class Kind(NamedTuple):
     report: str  # the module that gives the sections of its report
 
 
-_EVIDENCE = Kind("hpcmfp.studies.evidence.study:EvidenceStudy", "hpcmfp.report.evidence.sections")
-
 # By the value of `study` in a config, and in a store's identity.
 KINDS = {
-    "evidence": _EVIDENCE,
-    "markov": _EVIDENCE,
+    "evidence": Kind("hpcmfp.studies.evidence.percolation_study:PercolationStudy", "hpcmfp.report.evidence.sections"),
+    "markov": Kind("hpcmfp.studies.evidence.study:MarkovStudy", "hpcmfp.report.evidence.sections"),
     "ensemble": Kind("hpcmfp.studies.ensemble.study:EnsembleStudy", "hpcmfp.report.ensemble.sections"),
     "history_match": Kind("hpcmfp.studies.history.study:HistoryMatch", "hpcmfp.report.history.sections"),
 }

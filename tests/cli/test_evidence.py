@@ -83,6 +83,7 @@ def test_all_combinations_are_ranked_together_in_the_configs_order():
 
 
 @pytest.mark.parametrize("config", ["fingering-growth-only", "fingering", "fluidflower"])
+@pytest.mark.slow
 def test_real_movies_get_finite_values(shared, config):
     settings = "estimator.method=plain", "estimator.members=2", "estimator.beam_width=4"
     succeed("run", ROOT / f"configs/{config}.toml", "--out", "store", "--set", *settings)

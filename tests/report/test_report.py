@@ -109,6 +109,7 @@ def test_the_maps_show_the_movie_and_its_costs():
     ],
     ids=["impossible", "many", "3D"],
 )
+@pytest.mark.slow
 def test_unusual_studies_get_a_page(changes):
     write_study([2] * 20, reinvasion=False)
     succeed(

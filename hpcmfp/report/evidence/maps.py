@@ -1,26 +1,27 @@
 """Maps of a percolation study: the movie beside simulations, the cost of its events, and the entry pressures."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hpcmfp.batch.store.store import Store
-from hpcmfp.percolation import Lattice, Model, Movie, Simulator
-from hpcmfp.percolation.inspection import Inspection
-from hpcmfp.report.evidence.models import Entry, costliest
+from hpcmfp.percolation import Fields, Model, Simulator
+from hpcmfp.percolation.replicates import Replicates
+from hpcmfp.report.evidence.models import IN_DETAIL, Entry, costliest
 from hpcmfp.report.render.maps import View, from_front
 from hpcmfp.report.render.parts import Part, Plot, Section, Table
 from hpcmfp.studies.evidence.fields_section import stored_fields
+from hpcmfp.studies.evidence.recordings import stored_replicates, suffix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_RUNS = 10  # as in the paper's Fig. 4
-_WORK_FOR_RUNS = 1e9  # blocks visited; a few seconds
+_LEAST_CHANCE = 0.01  # that a map of the next steps shows
 
 
 def _titles(panels: list["Axes"], labels: list[str]) -> None:
@@ -49,82 +50,115 @@ def _ring(axes: "Axes", gaps: list[dict[str, Any]]) -> None:
 
 
 class MovieMaps:
-    """Made from the store alone, so the movie's file may have moved."""
+    """Of one movie. They are made from the store alone, so the movie's file may have moved."""
 
-    def __init__(self, store: Store, arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
-        self.store, self.notes, self.identity = store, about["notes"], store.attributes["identity"]
-        shape, given = tuple(about["shape"]), self.identity["movie"]
-        sources = np.transpose(np.unravel_index(arrays["sources"], shape)).tolist()
-        self.lattice = Lattice(shape, sources, arrays.get("solid"), given["block_mm"])
-        events = (arrays[name] for name in ("initial", "starts", "blocks", "invades"))
-        self.movie = Movie(shape, *events, given["first_frame"])  # type: ignore[call-arg, arg-type]
-        # Not the stream of `hpcmfp simulate`, whose first field may be the very one that made the movie.
-        self.fields = stored_fields(self.identity, arrays)
-        self._has_chance = "gap_chance_log_probability" in store.result_arrays
-        self._from_front = " The 3D lattice is seen from the front." * (len(shape) == 3)
+    def __init__(self, store: Store, replicates: Replicates, index: int, fields: Fields, notes: list[str]) -> None:
+        self.store = store
+        self.identity = store.attributes["identity"]
+        self.movie = replicates.movies[index]
+        self.lattice = replicates.lattices[index]
+        self.fields = fields
+        self.notes = notes
+        self._index = index
+        self._has_own_field = not (replicates.one_field and index)
+        self._gaps = slice(*replicates.first_gaps[index : index + 2])
+        self._title = f"movie {index + 1}" if len(replicates) > 1 else "the movie"
+        self._from_front = " The 3D lattice is seen from the front." * (len(self.lattice.shape) == 3)
 
-    def _model(self, index: int) -> Model:
-        return Model(**{key: values[index] for key, values in self.identity["model"].items()})
+    @classmethod
+    def of_each(cls, store: Store, arrays: dict[str, np.ndarray], about: dict[str, Any]) -> list[Self]:
+        identity = store.attributes["identity"]
+        replicates = stored_replicates(identity, arrays, about)
+        fields = stored_fields(identity, arrays)
+        return [cls(store, replicates, index, fields, about["notes"]) for index in range(len(replicates))]
 
-    def _arrivals(self, movie: Movie) -> np.ndarray:
-        frames = Inspection(movie, self.lattice, []).arrival_frames()
-        return from_front(frames - movie.first_frame + self.movie.first_frame)
+    @property
+    def _has_chance(self) -> bool:
+        return "gap_chance_log_probability" in self.store.result_arrays
+
+    def _name(self, name: str) -> str:
+        return name + suffix(self._index).replace("_", "-")
+
+    def _model(self, index: int, entry: Entry) -> Model:
+        """An inferred setting is at its posterior median, or else at the middle of its range."""
+        settings = {key: values[index] for key, values in self.identity["model"].items()}
+        ranges = {key: value["between"] for key, value in settings.items() if isinstance(value, dict)}
+        middles = {key: entry[key] or math.sqrt(math.prod(ends)) for key, ends in ranges.items()}
+        return Model.model_validate(settings | middles)
 
     @cached_property
     def _view(self) -> View:
-        return View(self.lattice, np.isfinite(self._arrivals(self.movie)))
+        return View(self.lattice, np.isfinite(from_front(self.movie.arrival_frames())))
 
-    def _simulate(self, model: Model, runs: int) -> tuple[np.ndarray, np.ndarray]:
-        """The mean frame of arrival, and the share of the runs in which gas arrives."""
-        steps, first, arrivals = self.movie.counts(True).tolist(), next(self.movie.frames()), []
-        seed = (self.fields.seed + 1) << 32  # not one that made a simulated movie
-        for run in range(runs):
-            simulator = Simulator(self.lattice, model, self.fields.member(model.medium, self.lattice, run))
-            arrivals.append(self._arrivals(simulator.run(steps, seed + run, first)))
-        counts = np.isfinite(arrivals).sum(axis=0)
-        return np.nansum(arrivals, axis=0) / np.where(counts, counts, np.nan), counts / runs
+    def _draw_runs(self, runs: list[np.ndarray], titles: list[str], figure: "Figure") -> None:
+        """From each run's `arrival_frames`."""
+        maps = [from_front(arrival) + self.movie.first_frame for arrival in (self.movie.arrival_frames(), *runs)]
+        view = View(self.lattice, np.isfinite(np.fmin.reduce(maps)))
+        panels = view.panels(figure, len(maps))
+        for axes, arrival in zip(panels, maps, strict=True):
+            image = view.show(
+                axes, arrival, vmin=self.movie.first_frame, vmax=self.movie.frame_after(self.movie.gaps - 1)
+            )
+        _titles(panels, [self._title, *titles])
+        figure.colorbar(image, ax=panels, label="first frame with gas", aspect=30, pad=0.02)
 
-    def _draw_runs(self, models: dict[int, Entry], runs: int, figure: "Figure") -> None:
-        from matplotlib.cm import ScalarMappable
-        from matplotlib.colors import Normalize
-
-        observed = self._arrivals(self.movie)
-        maps = [(observed, np.isfinite(observed) * 1.0), *(self._simulate(self._model(i), runs) for i in models)]
-        view = View(self.lattice, np.any([share > 0 for _, share in maps], axis=0))
-        panels, frames = (
-            view.panels(figure, len(maps)),
-            (self.movie.first_frame, self.movie.frame_after(self.movie.gaps - 1)),
+    def _runs_caption(self, which: str) -> str:
+        field = {"noisy": "new noise on the given field", "fixed": "the given field"}
+        return (
+            f"{self._title.capitalize()} beside {which}. A run starts from its first frame, has its count of "
+            f"invasions in each gap, and has {field.get(self.identity['fields']['kind'], 'a new field from the prior')}"
+            f". The source is marked.{self._from_front}"
         )
-        scale = ScalarMappable(Normalize(*frames))
-        for axes, (arrival, share) in zip(panels, maps, strict=True):
-            colours = scale.to_rgba(arrival)
-            colours[..., 3] = np.sqrt(share)  # a PDF would lose imshow's own alpha
-            view.show(axes, colours)
-        _titles(panels, ["the movie", *(model["label"] for model in models.values())])
-        figure.colorbar(scale, ax=panels, label="first frame with gas", aspect=30, pad=0.02)
 
-    def beside_simulations(self, models: dict[int, Entry]) -> Section:
-        blocks, events = self.lattice.solid.size, len(self.movie.blocks)
-        work = 100 * blocks + events * (events + len(self.movie.initial)) / 2
-        runs = int(np.clip(_WORK_FOR_RUNS / work, 1, _RUNS))
-        caption = "The frame in which gas first reaches each block. The source is marked."
+    def beside_its_runs(self, leader: Entry) -> Plot:
+        def draw(figure: "Figure") -> None:
+            runs = list(self.store.read("", "run_arrival" + suffix(self._index)))
+            self._draw_runs(runs, [f"run {number + 1}" for number in range(len(runs))], figure)
+
+        return Plot(self._name("runs"), self._runs_caption(f"single runs of {leader['label']}"), draw)
+
+    def _simulate(self, model: Model) -> np.ndarray:
+        simulator = Simulator(self.lattice, model, self.fields.member(model.medium, self.lattice, 0))
+        seed = (self.fields.seed + 1) << 32  # not one that made a simulated movie
+        return simulator.run(self.movie.counts(True).tolist(), seed, next(self.movie.frames())).arrival_frames()
+
+    def beside_simulations(self, models: dict[int, Entry]) -> Plot:
+        """One run of each of these SIP models."""
+        listed = dict(sorted(models.items()))
+
+        def draw(figure: "Figure") -> None:
+            runs = [self._simulate(self._model(*pair)) for pair in listed.items()]
+            self._draw_runs(runs, [model["label"] for model in listed.values()], figure)
+
+        caption = f"The frame in which gas first reaches each block. The source is marked.{self._from_front}"
         if models:
-            field = {
-                "prior": "a new field from the prior",
-                "noisy": "new noise on the given field",
-                "fixed": "the given field",
-            }
-            which = (
-                "each model" if len(models) == len(self.identity["model"]["c"]) else f"the best {len(models)} models"
-            )
-            caption = (
-                f"The movie beside {runs} simulated run{'s' * (runs > 1)} of {which}, from its first frame and with "
-                f"its count of invasions in each gap. Each run has {field[self.identity['fields']['kind']]}. Colour is "
-                "the mean frame of arrival; blocks that more runs reach are more opaque. The source is marked."
-            )
-        draw = partial(self._draw_runs, dict(sorted(models.items())), runs)
-        parts = [Plot("simulations", caption + self._from_front, draw), *self.notes]
-        return Section("The movie and the models" if models else "The movie", parts, terminal=False)
+            which = "each model" if len(models) < IN_DETAIL else f"each of the best {len(models)} models"
+            caption = self._runs_caption(f"one simulated run of {which}") + " The runs share that field."
+        return Plot(self._name("simulations"), caption, draw)
+
+    def _draw_next_steps(self, figure: "Figure") -> None:
+        from matplotlib.colors import LogNorm
+
+        chance = from_front(self.store.read("", "invasion_probability"), np.fmax)
+        gas = from_front(self.movie.last_frame(), np.logical_or)
+        view = View(self.lattice, gas | (chance >= _LEAST_CHANCE))
+        (axes,) = view.panels(figure, 1)
+        view.show(axes, np.where(gas, 0.45, np.nan), cmap="Greys", vmin=0, vmax=1)
+        shown = np.where(chance >= _LEAST_CHANCE, chance, np.nan)
+        image = view.show(axes, shown, cmap=_warm_colours(), norm=LogNorm(_LEAST_CHANCE, 1))
+        bar = figure.colorbar(image, ax=axes, label="probability of invasion", aspect=30, pad=0.03)
+        bar.set_ticks([0.01, 0.03, 0.1, 0.3, 1], labels=["0.01", "0.03", "0.1", "0.3", "1"])
+
+    def next_steps(self, prediction: dict[str, Any], leader: Entry) -> Iterator[Part]:
+        if not prediction["runs"]:
+            yield "There is no map of the next steps: that needs the posterior of the leader's entry pressures."
+            return
+        caption = (
+            f"The probability that gas invades each block within {prediction['steps']:,} steps of the last frame, "
+            f"from {prediction['runs']} runs of {leader['label']} with its posterior. The last frame's gas is grey, "
+            f"and blocks below {_LEAST_CHANCE} are white.{self._from_front}"
+        )
+        yield Plot("next-steps", caption, self._draw_next_steps)
 
     def _draw_costs(self, models: dict[int, Entry], scores: np.ndarray, figure: "Figure") -> None:
         movie, view = self.movie, self._view
@@ -138,22 +172,21 @@ class MovieMaps:
             dearest = np.full(movie.shape, np.nan)
             np.fmax.at(dearest.reshape(-1), movie.blocks, cost)
             image = view.show(axes, from_front(dearest, np.fmax), **style)
-            _ring(axes, costliest(model))
+            _ring(axes, [gap for gap in costliest(model) if gap.get("movie", 1) == self._index + 1])
         _titles(panels, [model["label"] for model in models.values()])
         figure.colorbar(image, ax=panels, label="nats for each event", aspect=30, pad=0.02, extend="both")
 
     def costs(self, models: dict[int, Entry], scores: np.ndarray) -> Plot:
         caption = "The cost of each block's costliest event: -ln P of its gap, shared among that gap's events. "
         if self._has_chance:
-            scores = scores - self.store.read("", "gap_chance_log_probability")
+            scores = scores - self.store.read("", "gap_chance_log_probability")[:, None]
             caption = (
                 "How much less probable the model finds each block's worst gap than uniform growth does, shared among "
                 "that gap's events. The model does better than uniform growth in blue, and worse in red. "
             )
         caption += "Rings mark the costliest gaps, which are labelled by frame."
-        return Plot(
-            "costs", caption + self._from_front, partial(self._draw_costs, dict(sorted(models.items())), scores)
-        )
+        draw = partial(self._draw_costs, dict(sorted(models.items())), scores[self._gaps])
+        return Plot(self._name("costs"), caption + self._from_front, draw)
 
     def _draw_field(self, mean: np.ndarray, sd: np.ndarray, prior: np.ndarray, layer: tuple, figure: "Figure") -> None:
         from matplotlib.colors import CenteredNorm
@@ -174,19 +207,20 @@ class MovieMaps:
 
     def entry_pressures(self, index: int, model: Entry) -> Iterator[Section]:
         """Under one model."""
-        if self.fields.fixed:
+        if self.fields.fixed or not self._has_own_field:
             return
         if "sweeps" not in model:
             yield Section("Entry pressures", ['Only method = "annealed" infers the entry pressures.'], terminal=False)
             return
-        moments = np.array([self.store.array("", f"entry_pressure_{name}")[index] for name in ("mean", "sd")])
-        prior = self.fields.moments(self._model(index).medium, self.lattice).astype(moments.dtype)
+        names = (f"entry_pressure_{moment}{suffix(self._index)}" for moment in ("mean", "sd"))
+        moments = np.array([self.store.array("", name)[index] for name in names])
+        prior = self.fields.moments(self._model(index, model).medium, self.lattice).astype(moments.dtype)
         learned = np.isfinite(moments).all(axis=0) & (moments != prior).any(axis=0)
         if not learned.any():
             return
         mean, sd = np.where(learned, moments, np.nan)
         caption = (
-            f"The entry pressures that the movie implies under {model['label']}. "
+            f"The entry pressures that {self._title} implies under {model['label']}. "
             "The movie tells nothing of the grey blocks."
         )
         layer: tuple = ()
@@ -195,7 +229,9 @@ class MovieMaps:
             caption += f" This is layer {layer[1]}, of which the movie tells most."
         columns: dict[str, Any] = dict(zip(("row", "column", "layer"), np.nonzero(learned), strict=False))
         parts: list[Part] = [
-            Plot("entry-pressure", caption, partial(self._draw_field, mean, sd, prior[0], layer)),
-            Table("entry-pressure", caption, columns | {"mean": mean[learned], "sd": sd[learned]}, reach="csv"),
+            Plot(self._name("entry-pressure"), caption, partial(self._draw_field, mean, sd, prior[0], layer)),
+            Table(
+                self._name("entry-pressure"), caption, columns | {"mean": mean[learned], "sd": sd[learned]}, reach="csv"
+            ),
         ]
         yield Section("Entry pressures", parts)

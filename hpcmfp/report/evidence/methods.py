@@ -16,6 +16,14 @@ _BENNETT = (
     "Bennett, C. H. (1976). Efficient estimation of free energy differences from Monte Carlo data. "
     "Journal of Computational Physics, 22, 245-268."
 )
+_CHIB = (
+    "Chib, S. (1995). Marginal likelihood from the Gibbs output. "
+    "Journal of the American Statistical Association, 90, 1313-1321."
+)
+_MYLLYMAKI = (
+    "Myllymäki, M., Mrkvička, T., Grabarnik, P., Seijo, H. and Hahn, U. (2017). Global envelope tests for spatial "
+    "processes. Journal of the Royal Statistical Society B, 79, 381-404."
+)
 _DEL_MORAL = (
     "Del Moral, P., Doucet, A. and Jasra, A. (2006). Sequential Monte Carlo samplers. "
     "Journal of the Royal Statistical Society B, 68, 411-436."
@@ -23,8 +31,14 @@ _DEL_MORAL = (
 _NEAL = "Neal, R. M. (2001). Annealed importance sampling. Statistics and Computing, 11, 125-139."
 
 
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "a log-uniform value from {:g} to {:g}".format(*value["between"])
+    return f"{float(value):g}"
+
+
 def _either(values: list[Any]) -> str:
-    *others, last = (f"{float(value):g}" for value in dict.fromkeys(values))
+    *others, last = dict.fromkeys(map(_value, values))
     return f"{', '.join(others)} or {last}" if others else last
 
 
@@ -40,13 +54,39 @@ def _segmentation(movie: dict[str, Any]) -> Iterator[str]:
         yield f"A block, {movie['coarsen']} pixels across, held gas if at least {movie['coverage']:.0%} of them did."
 
 
-def _percolation(attributes: dict[str, Any], result: dict[str, Any], lattice: "Lattice") -> Iterator[str]:
-    fields, settings = attributes["identity"]["fields"], attributes["identity"]["model"]
-    yield f"The movie had {' x '.join(map(str, lattice.shape))} blocks of {lattice.block_mm:g} mm."
-    yield from _segmentation(attributes["config"]["movie"])
-    yield "Frames {} to {} were scored given the first, and held {:,} events.".format(
-        *result["frames"], result["events"]
-    )
+def _movies(attributes: dict[str, Any], result: dict[str, Any], lattices: "list[Lattice]") -> Iterator[str]:
+    sections = attributes["config"]["movie"] if "movies" in result else [attributes["config"]["movie"]]
+    for number, (movie, lattice) in enumerate(zip(result.get("movies", [result]), lattices, strict=True)):
+        subject = f"Movie {number + 1}" if "movies" in result else "The movie"
+        yield f"{subject} had {' x '.join(map(str, lattice.shape))} blocks of {lattice.block_mm:g} mm."
+        yield from _segmentation(sections[number])
+        yield "Frames {} to {} were scored given the first, and held {:,} events.".format(
+            *movie["frames"], movie["events"]
+        )
+    if set_aside := (result.get("flicker") or {}).get("set_aside"):
+        yield f"Before that, {set_aside:,} brief changes were set aside as flicker."
+    if "movies" in result:
+        field = "and one field" if attributes["identity"]["movie"]["one_field"] else "but not their fields"
+        yield f"The movies shared each model's settings, {field} of entry pressures."
+
+
+def _checks(result: dict[str, Any]) -> Iterator[str]:
+    if any("log_occam_factor" in model for model in result["models"]):
+        yield (
+            "Inferred settings were sampled by Metropolis moves within the chains. The evidence was annealed at their "
+            "posterior median, and integrated over their prior by the identity of Chib (1995)."
+        )
+    if fit := result.get("fit"):
+        yield (
+            f"The leading model was compared with {len(result['baselines'])} rules that know no entry pressures, and "
+            f"the movie with {fit['runs']} of its runs, by a global envelope test (Myllymäki et al. 2017)."
+        )
+
+
+def _percolation(attributes: dict[str, Any]) -> Iterator[str]:
+    from hpcmfp.studies.evidence.fields_section import methods_sentence
+
+    settings = attributes["identity"]["model"]
     listed = {key: _either(values) for key, values in settings.items() if key != "neighbours"}
     water = {"1": "with", "0": "without"}.get(listed["reinvasion"], "with and without")
     added = "".join(
@@ -56,13 +96,9 @@ def _percolation(attributes: dict[str, Any], result: dict[str, Any], lattice: "L
         f"The models were stochastic invasion percolation {water} re-invasion, with c = {listed['c']}{added} and "
         f"gravity {listed['gravity']} m/s²."
     )
-    yield {
-        "prior": f"Entry pressures were independent Brooks-Corey draws, with a displacement pressure of "
-        f"{listed['displacement_pressure']} cm of water and a pore-size index of {listed['pore_size_index']}.",
-        "noisy": "Entry pressures were a given field times independent lognormal noise, whose logarithm had an sd of "
-        f"{fields['noise']:g}.",
-        "fixed": "Entry pressures were a given field.",
-    }[fields["kind"]]
+    yield methods_sentence(attributes, listed["displacement_pressure"], listed["pore_size_index"])
+    if rules := attributes["identity"].get("rules"):
+        yield f"Beside them, these growth rules of our own were ranked: {'; '.join(rules)}."
     yield "The probability of each frame was summed, not averaged, over the orderings of its events."
 
 
@@ -109,22 +145,24 @@ def _estimator(models: list[Entry]) -> Iterator[str]:
         yield f"{unconverged} of the {len(models)} estimates did not converge."
 
 
-def methods(attributes: dict[str, Any], result: dict[str, Any], lattice: "Lattice | None") -> Iterator[str]:
+def methods(attributes: dict[str, Any], result: dict[str, Any], lattices: "list[Lattice]") -> Iterator[str]:
     """The text, then its references."""
     models = result["models"]
     sentences = [
         "Bayesian model evidence was computed by the method of forced probabilities (Banerjee et al. 2022), with "
         f"hpcmfp {attributes['hpcmfp_version']} and the seed {attributes['identity']['seed']}.",
         *(
-            _percolation(attributes, result, lattice)
-            if lattice
+            [*_movies(attributes, result, lattices), *_percolation(attributes)]
+            if lattices
             else [f"Each Markov model was scored on {result['events']:,} observed transitions, given the first state."]
         ),
         *_estimator(models),
+        *_checks(result),
         *["Model probabilities assume equal prior odds."] * (len(models) > 1),
     ]
     yield " ".join(sentences)
     yield _BANERJEE
-    for key, reference in {"windows": _BENNETT, "populations": _DEL_MORAL, "sweeps": _NEAL}.items():
-        if any(key in model for model in models):
+    cited = {"windows": _BENNETT, "log_occam_factor": _CHIB, "populations": _DEL_MORAL, "fit": _MYLLYMAKI}
+    for key, reference in (cited | {"sweeps": _NEAL}).items():
+        if result.get(key) or any(key in model for model in models):
             yield reference

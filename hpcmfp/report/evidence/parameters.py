@@ -1,8 +1,9 @@
 """The posteriors of the models' parameters."""
 
+import textwrap
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,24 +12,52 @@ from hpcmfp.report.evidence.models import Entry, leading, possible
 from hpcmfp.report.render.parts import Plot, Section, Table, literal
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _COLUMNS, _MOST_PANELS = 4, 24
+_WIDEST_PANEL = 3.4  # inches: one column of a journal
+_BINS = 24
+
+
+def _density(axes: "Axes", draws: np.ndarray, limits: list[float] | None) -> None:
+    """A setting with a range is drawn on a log axis, on which its prior is flat."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    values = np.log(draws) if limits else draws
+    span = np.quantile(values, [0.001, 0.999])
+    heights, edges = np.histogram(values, _BINS, range=tuple(span), density=True)
+    axes.stairs(heights, np.exp(edges) if limits else edges, fill=True, label="posterior")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    if limits:
+        margin = 0.15 * np.ptp(span)
+        axes.set(xscale="log", xlim=np.exp([span[0] - margin, span[1] + margin]))
+        axes.stairs([1 / np.ptp(np.log(limits))], limits, color="C1", linewidth=1, label="prior")
+        axes.xaxis.set_major_locator(LogLocator(numticks=5) if np.ptp(span) > 4 else _round_values(*axes.get_xlim()))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _round_values(low: float, high: float) -> Any:
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    return LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)) if high > 5 * low else MaxNLocator(4)
 
 
 def _draw(store: Store, shown: list[tuple[int, Entry, str]], figure: "Figure") -> None:
     owners, names, draws = (store.read("", f"parameter_{part}") for part in ("model", "name", "draws"))
+    settings = store.attributes["identity"].get("model", {})
     columns = min(len(shown), _COLUMNS)
+    figure.set_figwidth(min(figure.get_figwidth(), _WIDEST_PANEL * columns))
     panels = figure.subplots(-(-len(shown) // columns), columns, squeeze=False).ravel()
     for axes, (index, model, name) in zip(panels, shown, strict=False):
-        values = draws[(owners == index) & (names == name)][0]
+        limits = settings[name][index]["between"] if "c" in model else None
+        _density(axes, draws[(owners == index) & (names == name)][0], limits)
         interval = model["parameters"][name]
-        axes.hist(values, 30, range=tuple(np.quantile(values, [0.001, 0.999])), density=True)
         axes.axvspan(interval["lower"], interval["upper"], color="0.9", zorder=0)
         axes.axvline(interval["median"], color="k", linewidth=0.8)
         axes.set(xlabel=literal(name), yticks=[])
-        axes.set_title(literal(model["label"]), fontsize="small")
-        axes.locator_params(axis="x", nbins=4)
+        axes.set_title(textwrap.fill(literal(model["label"]), 130 // max(columns, 2)), fontsize="small")
     for axes in panels[::columns]:
         axes.set_ylabel("posterior density")
     for axes in panels[len(shown) :]:
@@ -46,6 +75,7 @@ def section(store: Store, models: list[Entry]) -> Iterator[Section]:
     table = Table("parameters", "Each parameter's posterior median, and its 95% interval.", columns)
     shown = found[:_MOST_PANELS]
     caption = "The posterior of each parameter. The line is its median, and the shading its 95% interval."
+    caption += " An orange line is a log-uniform prior." * any("c" in model for _, model, _ in shown)
     caption += f" The first {len(shown)} of {len(found)} are shown." * (len(shown) < len(found))
     height = 0.3 + 1.7 * -(-len(shown) // _COLUMNS)
     yield Section("Parameters", [table, Plot("parameters", caption, partial(_draw, store, shown), height)])

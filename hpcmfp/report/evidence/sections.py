@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hpcmfp.batch.store.store import Store
 from hpcmfp.errors import name_blocks
-from hpcmfp.report.evidence import parameters
+from hpcmfp.report.evidence import fit, parameters
 from hpcmfp.report.evidence import plots as evidence_plots
 from hpcmfp.report.evidence import rounds as evidence_rounds
 from hpcmfp.report.evidence.methods import methods
 from hpcmfp.report.evidence.models import IN_DETAIL, Entry, costliest, leading, logarithms, possible
+from hpcmfp.report.evidence.verdict import verdict
 from hpcmfp.report.render.parts import Part, Plot, Section, Table
+
+if TYPE_CHECKING:
+    from hpcmfp.report.evidence.maps import MovieMaps
 
 _MILESTONES = 5
 _RANKED_IN_PLOT = 20
@@ -46,45 +50,6 @@ def _ranking_table(models: list[Entry]) -> Table:
     return Table("ranking", caption, columns, formats)
 
 
-def _verdict(result: dict[str, Any]) -> Iterator[str]:
-    if not result["converged"] and result["method"] == "plain":
-        yield (
-            "Not converged: too few members carry the mean, so it may be far too low and rank the models wrongly. "
-            'Use the default, method = "annealed".'
-        )
-    elif labels := [model["label"] for model in possible(result["models"]).values() if not model["converged"]]:
-        which = "; ".join(labels[:IN_DETAIL]) + " and others" * (len(labels) > IN_DETAIL)
-        yield (
-            f"Not converged for {which}: the budget ran out before the tolerance was met. "
-            "Repeat the run with a larger estimator.budget to go on from here."
-        )
-    labels_by_zero: dict[str, list[str]] = {}
-    for model in result["models"]:
-        if zero := model["zero"]:
-            blocks = f", {name_blocks(zero['blocks'])}" if zero["blocks"] else ""
-            claim = (
-                "has probability zero"
-                if model["converged"]
-                else "may be possible, but every sample met a zero; the last"
-            )
-            where = f"{claim} at frame {zero['frame']}{blocks}: {zero['cause']}."
-            labels_by_zero.setdefault(where, []).append(model["label"])
-    for where, (label, *others) in labels_by_zero.items():
-        yield f"{label}{f' (like {len(others)} more)' * bool(others)} {where}"
-    for model in result["models"]:
-        if model["upper_bound"] is not None:
-            yield f"{model['label']} has ln evidence below {model['upper_bound']:.1f}, and is ranked by that bound."
-    if not (result.get("flicker") or {}).get("is_certain", True):
-        yield (
-            "No best model: flicker was set aside, and brief re-invasions may have gone with it. Run the study with "
-            "movie.persistence = 1 and with 2, and trust a ranking that holds for both."
-        )
-    elif result["best_model"] is None:
-        yield "No best model: these estimates cannot tell."
-    else:
-        yield f"Best model: {result['models'][result['best_model']]['label']}"
-
-
 def _ranking_plots(models: list[Entry]) -> Iterator[Plot]:
     if len(models) < 2 or not possible(models):
         return
@@ -99,34 +64,53 @@ def _ranking_plots(models: list[Entry]) -> Iterator[Plot]:
     which = f"the best {len(ranked)} of {len(models)} models" if len(ranked) < len(models) else "each model"
     caption = f"The evidence of {which}, and its Bayes factor against the leader. {marks.strip()}"
     yield Plot("ranking", caption, partial(evidence_plots.ranking, ranked), 0.95 + 0.22 * len(ranked))
-    if len({model.get("c") for model in possible(models).values()}) > 1:
+    listed = [model for model in models if model.get("c") and "c" not in model.get("parameters", {})]
+    if len({model["c"] for model in possible(listed).values()}) > 1:
         caption = f"The evidence against c. {marks.strip()} Lines only guide the eye."
         caption += " Models with no possible sample are left out." * (len(possible(models)) < len(models))
-        yield Plot("evidence-by-c", caption, partial(evidence_plots.against_c, models), 2.6)
+        yield Plot("evidence-by-c", caption, partial(evidence_plots.against_c, listed), 2.6)
 
 
-def _frame_by_frame(models: list[Entry], frames: np.ndarray, events: np.ndarray, scores: np.ndarray) -> Section:
-    leaders = leading(possible(models))
+def _frame_by_frame(
+    store: Store,
+    result: dict[str, Any],
+    leaders: dict[int, Entry],
+    frames: np.ndarray,
+    events: np.ndarray,
+    scores: np.ndarray,
+) -> Section:
+    models = result["models"]
+    by_frame = {"frame": frames, "events": events}
+    ends = np.empty(0, int)
+    if "movies" in result:
+        by_frame = {"movie": store.read("", "gap_movie")} | by_frame
+        ends = 1 + np.flatnonzero(np.diff(by_frame["movie"]))
+        frames = 1 + np.arange(len(frames))
     running = np.cumsum(scores[:, list(leaders)], axis=0).T
     exact = all(model["gap_scores"] == "log evidence" for model in leaders.values())
     meaning = "ln evidence" if exact else "posterior-mean log probability, which is not evidence"
     rough = not all(model["converged"] for model in leaders.values())
-    which = f" The best {len(leaders)} models are shown." * (len(leaders) < len(possible(models)))
+    which = f" The best {len(leaders)} models are shown." * (len(possible(models)) > IN_DETAIL)
     caption = f"The running sum of {meaning}.{which}"
 
     gaps = np.unique(np.ceil(np.linspace(0, len(frames), _MILESTONES + 1)[1:]).astype(int) - 1)
     columns = {"model": [model["label"] for model in leaders.values()]}
     columns |= {f"to frame {frames[gap]}": running[:, gap].tolist() for gap in gaps}
-    by_frame = {"frame": frames, "events": events}
     by_frame |= {f"{i}: {model['label']}": scores[:, i] for i, model in possible(models).items()}
     if not exact:
         caption += (
             " It shows where a model fits badly, but leaves out the cost of needing that posterior."
             " Diamonds mark the evidence, which counts that cost."
         )
+    draw = partial(evidence_plots.by_frame, leaders, frames, running, exact)
+    if "baselines" in result:
+        labels = [baseline["label"] for baseline in result["baselines"]]
+        baselines = dict(zip(labels, store.read("", "baseline_cumulative_log_evidence").T, strict=True))
+        draw = partial(fit.against_uniform, dict(zip(columns["model"], running, strict=True)), baselines, frames, ends)
+        caption = f"The ln evidence of the frames so far, less that of uniform growth. Baselines are grey.{which}"
     parts: list[Part] = [
         *["The curves of estimates that have not converged may be far too low."] * rough,
-        Plot("by-frame", caption, partial(evidence_plots.by_frame, leaders, frames, running, exact)),
+        Plot("by-frame", caption, draw),
         Table("milestones", f"The running sum of {meaning}.{which}", columns, dict.fromkeys(columns, "z.1f")),
         Table("by-frame", f"Each gap's {meaning}.", by_frame, reach="csv"),
     ]
@@ -142,6 +126,7 @@ def _costliest(leaders: dict[int, Entry]) -> Table:
 
     columns = {
         "model": [label for label, _ in gaps],
+        **({"movie": [gap["movie"] for _, gap in gaps]} if "movie" in gaps[0][1] else {}),
         "frame": [gap["frame"] for _, gap in gaps],
         "events": [gap["events"] for _, gap in gaps],
         "ln P": [gap["log_probability"] for _, gap in gaps],
@@ -170,36 +155,70 @@ def _conventions(models: list[Entry]) -> Iterator[Table]:
         yield Table("events", caption, labels | known, dict(zip(columns, ("z.2f", ".1%"), strict=True)))
 
 
-def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
-    models, (first, last) = result["models"], result["frames"]
-    scope = f"Frames {first} to {last}, {result['events']:,} events, method {result['method']}."
+def _ranking(store: Store, result: dict[str, Any]) -> Section:
+    models = result["models"]
+    frames = f"{len(result['movies'])} movies" if "movies" in result else "Frames {} to {}".format(*result["frames"])
     annealed = result["method"] == "annealed" and any(model["uncertainty"] != 0 for model in models)
-    warnings = [_RERUN] * (annealed and "computation" not in store.attributes["identity"])
-    yield Section(
-        "Ranking", [*warnings, scope, _ranking_table(models), "\n".join(_verdict(result)), *_ranking_plots(models)]
-    )
+    parts: list[Part] = [
+        *[_RERUN] * (annealed and "computation" not in store.attributes["identity"]),
+        "\n".join(verdict(result)),
+        f"{frames}, {result['events']:,} events, method {result['method']}.",
+        _ranking_table(models),
+        *fit.baselines_table(result),
+        *_ranking_plots(models),
+    ]
+    return Section("Ranking", parts)
 
+
+def _checks(store: Store, result: dict[str, Any], maps: "list[MovieMaps]") -> Iterator[Section]:
+    """The movies beside the models' runs, and the leader's fit and prediction where they were checked."""
+    leader = next(iter(leading(possible(result["models"]), 1).values()), None)
+    if leader and result.get("fit"):
+        runs = [movie.beside_its_runs(leader) for movie in maps]
+        yield Section("Fit", [*runs, *fit.statistics(store, result, leader)])
+    others = leading({index: model for index, model in _distinct(result["models"]).items() if "c" in model})
+    shown = [movie.beside_simulations(others) for movie in maps if len(others) > 1 or not result.get("fit")]
+    if shown or maps[0].notes:
+        yield Section("The movie and the models", [*shown, *maps[0].notes], terminal=False)
+    if leader and "prediction" in result:
+        yield Section("Prediction", [fit.held_out(result), *maps[-1].next_steps(result["prediction"], leader)])
+
+
+def _distinct(models: list[Entry]) -> dict[int, Entry]:
+    return {index: model for index, model in enumerate(models) if "same_as" not in model}
+
+
+def sections(store: Store, result: dict[str, Any]) -> Iterator[Section]:
+    models = result["models"]
+    yield _ranking(store, result)
     yield from parameters.section(store, models)
+    if "movies" in result and possible(models):
+        yield Section("Replicates", [fit.replicates_table(result)])
 
     arrays, about = store.kept("data") or ({}, {})
     frames, events, scores = (store.read("", name) for name in ("frame", "gap_events", "gap_log_probability"))
-    leaders, movie = leading(possible(models)), None
-    if result["study"] == "evidence":
-        from hpcmfp.report.evidence.maps import MovieMaps
-
-        movie = MovieMaps(store, arrays, about)
-        yield movie.beside_simulations(leading(dict(enumerate(models))))
-    else:
-        yield from _states(arrays)
+    leaders = leading({index: model for index, model in possible(models).items() if index in _distinct(models)})
+    maps = _maps(store, arrays, about)
+    yield from _checks(store, result, maps) if maps else _states(arrays)
     if leaders:
-        yield _frame_by_frame(models, frames, events, scores)
+        yield _frame_by_frame(store, result, leaders, frames, events, scores)
     if any(map(costliest, leaders.values())):
-        maps: list[Part] = [movie.costs(leaders, scores), _costliest(leaders), *_conventions(models)] if movie else []
-        yield Section("Costliest events", maps or [_costliest(leaders)])
-    if leaders and movie:
-        yield from movie.entry_pressures(*next(iter(leaders.items())))
+        costs = [movie.costs(leaders, scores) for movie in maps]
+        yield Section("Costliest events", [*costs, _costliest(leaders), *(_conventions(models) if maps else ())])
+    with_field = [(index, model) for index, model in leaders.items() if "c" in model]
+    for movie in maps if with_field else ():
+        yield from movie.entry_pressures(*with_field[0])
     yield from evidence_rounds.annealing(store, {index: model["label"] for index, model in leaders.items()})
-    yield Section("Methods", list(methods(store.attributes, result, movie.lattice if movie else None)), terminal=False)
+    yield Section("Methods", list(methods(store.attributes, result, [movie.lattice for movie in maps])), terminal=False)
+
+
+def _maps(store: Store, arrays: dict[str, np.ndarray], about: dict[str, Any]) -> "list[MovieMaps]":
+    """One for each movie, and none for a Markov study."""
+    if store.attributes["identity"]["study"] != "evidence":
+        return []
+    from hpcmfp.report.evidence.maps import MovieMaps
+
+    return MovieMaps.of_each(store, arrays, about)
 
 
 def _states(arrays: dict[str, np.ndarray]) -> Iterator[Section]:
@@ -214,8 +233,7 @@ def unfinished_sections(store: Store) -> Iterator[Section]:
         arrays, about = kept
         yield from evidence_rounds.plain_so_far(store, about["labels"])
         yield from evidence_rounds.annealing(store, dict(enumerate(about["labels"])), finished=False)
-        if store.attributes["identity"]["study"] == "evidence":
-            from hpcmfp.report.evidence.maps import MovieMaps
-
-            yield MovieMaps(store, arrays, about).beside_simulations({})
+        if maps := _maps(store, arrays, about):
+            shown = [movie.beside_simulations({}) for movie in maps]
+            yield Section("The movie", [*shown, *maps[0].notes], terminal=False)
         yield from _states(arrays)

@@ -49,7 +49,7 @@ def _light_lines(light: dict[str, Any] | None) -> list[str]:
 
 def print_inspection(account: dict[str, Any]) -> None:
     first, last = account["frames"]
-    read = [f"Frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks"]
+    read = [f"{account['name']}: frames {first} to {last}, of {' x '.join(map(str, account['shape']))} blocks"]
     read.append(f"Source {account['source']} ({account['source_origin']})")
     read += account["notes"]
     events = np.array([account["invasions"], account["losses"]])

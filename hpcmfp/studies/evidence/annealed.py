@@ -1,6 +1,7 @@
 """The default estimator: rounds of work for each model, until its tolerance is met or its budget is spent."""
 
 import math
+from dataclasses import replace
 from itertools import count
 from operator import call
 
@@ -10,13 +11,13 @@ from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.progress import say
 from hpcmfp.batch.store.store import Round, Variable
 from hpcmfp.evidence.brackets import WELL_ABOVE
-from hpcmfp.evidence.ranking import Estimate, beats
+from hpcmfp.evidence.ranking import Estimate, beats, leader_of
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.studies.evidence import plain
 from hpcmfp.studies.evidence.problem import EvidenceProblem
 from hpcmfp.studies.evidence.refinement import Finding, Order, Refinement
 
-COMPUTATION = 2  # its version: chunks of another are never reused
+COMPUTATION = 3  # its version: chunks of another are never reused
 
 _SHARE_OF_DISTANCE = 0.05  # from the leader: by default, a model that is far behind needs no more precision
 _LEAST_BUDGET = 6e9  # moves
@@ -26,7 +27,7 @@ _MOST_REHEARSED, _MOST_SHOWN = 4, 5  # models
 
 
 def uncertain_models(problem: EvidenceProblem) -> list[int]:
-    return [model for model in range(len(problem.labels)) if not problem.is_exact(model)]
+    return [model for model in dict.fromkeys(problem.originals) if not problem.is_exact(model)]
 
 
 def _tolerance(problem: EvidenceProblem, value: float, leader: float) -> float:
@@ -60,8 +61,10 @@ def outline(problem: EvidenceProblem) -> list[Round]:
     leader = max((rehearsal.log_evidence for rehearsal in rehearsals), default=0.0)
     for group, rehearsal in zip(groups, rehearsals, strict=True):
         tolerance = _tolerance(problem, rehearsal.log_evidence, leader)
+        budget = _budget(problem, is_beaten=tolerance > problem.usual_tolerance and not problem.estimator.tolerance)
         for model in group:
-            rounds += rehearsal.rounds(f"model{model}", tolerance, _budget(problem))
+            own = rehearsal.rounds(f"model{model}", tolerance, budget)
+            rounds += [replace(work, group=problem.group + work.group) for work in own]
     return rounds
 
 
@@ -92,19 +95,21 @@ class _Standings:
 
     def judged(self) -> list[tuple[Estimate, float]]:
         """Each model's estimate, and its tolerance."""
-        estimates = list(map(self._estimate, range(len(self.problem.labels))))
+        estimates = list(map(self._estimate, self.problem.originals))
         leader = max(found.log_evidence for found in estimates)
         judged = []
         for found in estimates:
             value = found.log_evidence if found.upper_bound is None else found.upper_bound
             tolerance = _tolerance(self.problem, value, leader)
-            converged = found.uncertainty is not None and found.uncertainty <= tolerance
+            converged = found.is_settled and found.uncertainty is not None and found.uncertainty <= tolerance
             judged.append((found._replace(converged=converged), tolerance))
         return judged
 
     def orders(self) -> dict[str, Order]:
         """For the next round, by the index of the model."""
-        judged, orders = self.judged(), {}
+        judged = self.judged()
+        best = judged[leader_of([found for found, _ in judged])][0]
+        orders = {}
         for model, refinement in self.refinements.items():
             found, tolerance = judged[model]
             if found.converged and (refinement.spent or self.problem.plain_may_suffice):
@@ -114,7 +119,7 @@ class _Standings:
             proposal = refinement.propose(tolerance)
             if proposal is None:
                 continue
-            budget = _budget(self.problem, proposal.is_last, any(beats(other, found) for other, _ in judged))
+            budget = _budget(self.problem, proposal.is_last, beats(best, found))
             if proposal.work is None or refinement.spent + proposal.work <= budget:
                 orders[str(model)] = proposal.order
         return orders
@@ -142,30 +147,34 @@ def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
     refinements = standings.refinements
     for number in count(1):
         # A round that the store has begun comes first, whatever tolerance or budget it was begun under.
-        begun = store.kept(f"round{number}")
+        name = f"{problem.group}round{number}"
+        begun = store.kept(name)
         orders = begun[1]["orders"] if begun else standings.orders()
         if not orders:
             break
         if not begun:
-            store.keep(f"round{number}", {}, {"orders": orders})
-        tasks = [(refinements[int(model)], f"round{number}/model{model}", order) for model, order in orders.items()]
-        engine.fill(f"round {number}", [refinement.round(store, group, order) for refinement, group, order in tasks])
+            store.keep(name, {}, {"orders": orders})
+        tasks = [(refinements[int(model)], f"{name}/model{model}", order) for model, order in orders.items()]
+        engine.fill(
+            f"{problem.group}round {number}".replace("/", ": "),
+            [refinement.round(store, group, order) for refinement, group, order in tasks],
+        )
         for refinement, group, order in tasks:
             refinement.learn(store, group, order)
         standings.show()
-        if not store.kept(f"round{number}/standings"):
-            store.keep(f"round{number}/standings", standings.variables(), {})
+        if not store.kept(f"{name}/standings"):
+            store.keep(f"{name}/standings", standings.variables(), {})
 
     refined = {model: refinement for model, refinement in refinements.items() if not standings.keeps_plain(model)}
     closing = {model: refinement.closing_tasks(store) for model, refinement in refined.items()}
     results = iter(engine.map("posterior", call, [task for tasks in closing.values() for task in tasks]))
+    computed = standings.plain | {
+        model: refinement.finding([next(results) for _ in closing[model]])._replace(source=refinement)
+        for model, refinement in refined.items()
+    }
     findings = []
-    for model, (found, tolerance) in enumerate(standings.judged()):
-        finding = (
-            refined[model].finding([next(results) for _ in closing[model]])
-            if model in refined
-            else standings.plain[model]
-        )
+    for model, (found, tolerance) in zip(problem.originals, standings.judged(), strict=True):
+        finding = computed[model]
         effort = finding.effort | ({} if problem.is_exact(model) else {"tolerance": tolerance})
         findings.append(finding._replace(estimate=found, effort=effort))
     return findings

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from hpcmfp.config import load, validate
+from hpcmfp.config import load
 from hpcmfp.errors import InputError
 from hpcmfp.percolation import Movie
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.percolation.plan.problems import Cause
 from hpcmfp.readers.movies.arrays import read_extra
+from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
+from hpcmfp.studies.evidence.model_section import expand_candidates
 from hpcmfp.studies.evidence.movie_section import UNKNOWN_SOURCE, MovieSection, ReadMovie
-from hpcmfp.studies.evidence.percolation_config import expand_models
-from hpcmfp.studies.evidence.percolation_problem import EvidenceConfig
 
 
 def _likely_source(section: MovieSection, movie: Movie) -> tuple[Any, str]:
@@ -42,8 +42,8 @@ def _light(read: ReadMovie) -> dict[str, Any] | None:
     }
 
 
-def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, ReadMovie, dict[str, Any]]:
-    """The inspection, how the movie was read, and an account of both as JSON.
+def inspect(path: Path, settings: Sequence[str] = ()) -> list[tuple[Inspection, ReadMovie, dict[str, Any]]]:
+    """For each movie: its inspection, how it was read, and an account of both as JSON.
 
     Events and problems are those of the movie as it was filmed, unless `movie.persistence` is set.
     """
@@ -52,13 +52,17 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, ReadM
     )
     if "movie" not in raw:
         raise InputError(f"{path} has no [movie] to inspect.")
-    config = validate(EvidenceConfig, raw)
-    section, origin = config.movie, "as given"
+    config = EvidenceConfig.of(raw)
+    return [_inspect(config, section) for section in config.movie]
+
+
+def _inspect(config: EvidenceConfig, section: MovieSection) -> tuple[Inspection, ReadMovie, dict[str, Any]]:
+    origin = "as given"
     read = section.read()
     if section.source == UNKNOWN_SOURCE:
         section.source, origin = _likely_source(section, read.filmed)
     lattice = read.lattice(config.fields.fields(config.seed))
-    neighbours = expand_models(config.model)[0].neighbours
+    neighbours = expand_candidates(config.model)[0].model.neighbours
     movie = read.movie if section.persistence else read.filmed
     found = Inspection.of(movie, lattice, neighbours)
     scored = found if movie is read.movie else Inspection.of(read.movie, lattice, neighbours)
@@ -77,6 +81,7 @@ def inspect(path: Path, settings: Sequence[str] = ()) -> tuple[Inspection, ReadM
         found,
         read,
         {
+            "name": section.path.name,
             "shape": movie.shape,
             "frames": [movie.first_frame, movie.first_frame + movie.gaps],
             "notes": read.reader.notes,

@@ -74,6 +74,7 @@ class MarkovProblem:
     plain_may_suffice = False  # it can miss a narrow mode, and seem precise
     flicker: dict[str, Any] | None = None
     is_certain = True
+    group = ""
     usual_tolerance = 0.5
     usual_chains = USUAL_CHAINS
 
@@ -84,6 +85,7 @@ class MarkovProblem:
         self.scorers = [MarkovScorer(model, self.states, config.seed) for model, _ in imported.values()]
         self.estimator = config.estimator
         self.labels: list[dict[str, Any]] = [{"label": name} for name in imported]
+        self.originals = list(range(len(imported)))
         self.frames, self.events = np.arange(1, len(self.states)), np.ones(len(self.states) - 1, int)
         self.usual_members = 100_000 if any(scorer.model.prior for scorer in self.scorers) else 1
         self.member_seconds = sum(1e-7 * scorer.transitions + 2e-6 for scorer in self.scorers)
@@ -107,15 +109,15 @@ class MarkovProblem:
     def log_likelihood(self, members: np.ndarray) -> np.ndarray:
         return np.transpose([scorer.log_likelihood(scorer.quantiles(members)) for scorer in self.scorers])
 
+    def parameters(self, model: int, members: np.ndarray) -> dict[str, np.ndarray]:
+        return self.scorers[model].model.parameters(self.scorers[model].quantiles(members))
+
     def trace(self, model: int, members: np.ndarray) -> Trace:
         terms = self.scorers[model].by_gap(self.scorers[model].quantiles(members))
         return Trace(terms, np.zeros_like(terms))
 
     def refinement(self, model: int) -> MarkovRefinement:
         return MarkovRefinement(self.scorers[model], self.estimator.chains or self.usual_chains)
-
-    def chance_scores(self, model: int) -> np.ndarray:
-        return np.zeros(len(self.frames))
 
     def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         return {}

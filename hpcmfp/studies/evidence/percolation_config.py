@@ -1,18 +1,13 @@
-"""The config sections that describe a lattice, its fields and SIP models."""
+"""The settings of [movie] that describe a lattice."""
 
-import math
-from itertools import product
 from typing import Any
 
 import numpy as np
 from pydantic import Field, field_validator
 
-from hpcmfp.config import FilePath, Section, validate
-from hpcmfp.errors import InputError
-from hpcmfp.percolation import Fields, Lattice, Model
+from hpcmfp.config import FilePath, Section
+from hpcmfp.percolation import Fields, Lattice
 from hpcmfp.readers.movies.movies import read_mask
-
-MAX_MODELS = 1000
 
 
 class LatticeSection(Section):
@@ -43,17 +38,3 @@ class LatticeSection(Section):
         lattice = Lattice(shape, self.source, solid, self.block_mm)
         fields.check(lattice)
         return lattice
-
-
-def expand_models(section: dict[str, Any]) -> list[Model]:
-    """Every combination of the listed values, the last key varying fastest."""
-    choices = {key: list(value) if isinstance(value, list | tuple) else [value] for key, value in section.items()}
-    for key, values in choices.items():
-        if not values:
-            raise InputError(f"model.{key} is an empty list. Give at least one value.")
-    if (count := math.prod(map(len, choices.values()))) > MAX_MODELS:
-        raise InputError(f"[model] has {count:,} combinations, over the limit of {MAX_MODELS:,}. Shorten its lists.")
-    combinations = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    if True in choices.get("reinvasion", []) and "mobility" in choices:
-        combinations = [settings for settings in combinations if settings["reinvasion"] or not settings["mobility"]]
-    return [validate(Model, settings, "model") for settings in combinations]

@@ -1,222 +1,194 @@
-"""SIP models against a movie: `study = "evidence"`."""
+"""SIP models and growth rules against one movie or several: `study = "evidence"`."""
 
-import json
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
 
 from hpcmfp.batch.progress import say
 from hpcmfp.batch.store.store import Variable
-from hpcmfp.config import AnyCase, Section, Seed, strict_json, validate
+from hpcmfp.config import strict_json
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.trace import Trace
-from hpcmfp.percolation import Fields, ImpossibleMovie, Model, Scorer, make_plan
-from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.timeline import Timeline, lay_out
-from hpcmfp.percolation.inspection import SHRINKS, longest_window
-from hpcmfp.percolation.model import Rules
-from hpcmfp.percolation.plan.plan import STATE_BUDGET, Plan
-from hpcmfp.studies.evidence.fields_section import FieldsSection, digest, identity_of, stored_arrays
-from hpcmfp.studies.evidence.movie_section import MovieSection
-from hpcmfp.studies.evidence.percolation_config import expand_models
+from hpcmfp.percolation import Model
+from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
+from hpcmfp.studies.evidence.fields_section import identity_of, stored_arrays
+from hpcmfp.studies.evidence.model_section import expand_candidates, labels_of, settings_of
 from hpcmfp.studies.evidence.problem import EstimatorSection
-from hpcmfp.studies.evidence.window_refinement import USUAL_CHAINS, WindowRefinement
+from hpcmfp.studies.evidence.recordings import Recording, Recordings, lattice_axes, suffix
+from hpcmfp.studies.evidence.refinement import Refinement
+from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules_section import load_rules, rule_models
+from hpcmfp.studies.evidence.sip_models import SipModels
+from hpcmfp.studies.evidence.window_refinement import USUAL_CHAINS
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
 _BLOCKS_SHOWN = 10
-_CHANCE_BEAM_WIDTH = 32
-
-
-class _EstimatorSection(EstimatorSection):
-    state_budget: int = Field(default=STATE_BUDGET, ge=0, le=2**22)
-    beam_width: int | None = Field(default=None, ge=2)
-
-
-class EvidenceConfig(Section):
-    study: Annotated[Literal["evidence"], AnyCase] = "evidence"
-    seed: Seed = 0
-    movie: MovieSection
-    model: dict[str, Any] = Field(default_factory=dict)
-    fields: FieldsSection = FieldsSection()
-    estimator: _EstimatorSection = _EstimatorSection()
-
-
-def _labels(models: list[Model]) -> list[dict[str, Any]]:
-    varied = [key for key in Model.model_fields if key == "c" or len({getattr(model, key) for model in models}) > 1]
-    labels = []
-    for model in models:
-        values = model.model_dump(include=set(varied)) | {"c": int(model.c) if model.c.is_integer() else model.c}
-        text = ", ".join(f"{key} = {json.dumps(strict_json(value))}" for key, value in values.items())
-        labels.append({"label": text.replace('"', ""), **values})
-    return labels
+_HELD_OUT_SHARE = 0.1  # of the last movie's invasions
 
 
 class PercolationProblem:
+    """The SIP models come first, and then the rules."""
+
     holds_gil = False
     usual_chains = USUAL_CHAINS
+    group = ""
 
     def __init__(self, raw: dict[str, Any]) -> None:
-        config = validate(EvidenceConfig, raw)
+        self.sections = config = EvidenceConfig.of(raw)
         listed = config.model if "c" in config.model else {"c": _PAPERS_VALUES_OF_C} | config.model
-        self.models = expand_models(listed)
+        expand_candidates(listed)  # which refuses a faulty section before the movies are read
+        self._rules, rule_files = load_rules(config.rules)
         self.fields = config.fields.fields(config.seed)
-        read = config.movie.read()
-        movie, self.lattice, self.notes = read.movie, read.lattice(self.fields), read.reader.notes
-        self.is_certain = read.flicker.is_certain or config.movie.persistence is not None
-        self.flicker: dict[str, Any] | None = read.flicker.summary() | {"is_certain": self.is_certain}
-        for note in self.notes:
-            say(note)
-        self.movie = movie.on(self.lattice)
-        self.estimator: EstimatorSection = config.estimator
-        self.labels, self.events = _labels(self.models), np.diff(self.movie.starts)
-        self.frames = self.movie.frame_after(0) + np.arange(self.movie.gaps)
-        self.config = strict_json(config.model_dump() | {"model": Model().model_dump() | listed})
-        field_settings, field_digest = identity_of(config.fields, self.fields)
-        self.identity = strict_json(
-            {
-                "study": config.study,
-                "seed": config.seed,
-                "movie": {"first_frame": movie.first_frame, "block_mm": self.lattice.block_mm},
-                "model": {key: [getattr(model, key) for model in self.models] for key in Model.model_fields},
-                "fields": field_settings,
-                "estimator": config.estimator.model_dump(include={"state_budget", "beam_width"}),
-                "sha256": {
-                    "movie": movie.digest(),
-                    "source": digest(self.lattice.sources),
-                    "solid": digest(np.flatnonzero(self.lattice.solid)),
-                    "fields": field_digest,
-                },
-            }
+        recordings = Recordings(
+            [Recording.of(movie.read(), self.fields) for movie in config.movie], config.fields.shared
         )
-        self._make_scorers(config.estimator)
+        for note in recordings.notes:
+            say(note)
+        self.estimator: EstimatorSection = config.estimator
+        self._listed = listed
+        self._take_up(recordings, bool(recordings.replicates.counts(False).any()))
+        self.held_out_gaps = self._held_out_gaps()
 
-    def _make_scorers(self, estimator: _EstimatorSection) -> None:
-        self._refusals: dict[Rules, ImpossibleMovie] = {}
-        plans: dict[Rules, Plan] = {}
-        for rules in dict.fromkeys(model.rules for model in self.models):
-            try:
-                plans[rules] = make_plan(self.movie, self.lattice, rules, estimator.state_budget)
-            except ImpossibleMovie as refusal:
-                self._refusals[rules] = refusal
-        if not plans:
-            closest = min(self._refusals.values(), key=lambda refusal: len(refusal.problems))
-            window = longest_window(self.movie, closest.problems)
-            trim = f", or score the longest window that it can follow, movie.frames = {list(window)}" if window else ""
-            raise InputError(
-                f"{closest}\nCheck movie.source. Then allow stray events with model.stray_rate = 0.01{trim}. "
-                f"`hpcmfp inspect` lists every problem.{SHRINKS * self.movie.shrinks}"
-            )
-        groups: dict[Any, list[int]] = {}
-        for index, model in enumerate(self.models):
-            if model.rules in plans:
-                groups.setdefault((model.rules, model.medium), []).append(index)
-        self._scorers = [
-            (indices, Scorer(plans[rules], [self.models[i] for i in indices], self.fields, estimator.beam_width))
-            for (rules, _), indices in groups.items()
-        ]
-        self.member_seconds = sum(scorer.member_seconds for _, scorer in self._scorers)
-        exact = all(map(self.is_exact, range(len(self.models))))
-        self.usual_members = 1 if exact else 32 if self.fields.fixed else 1000
+        reinvasion = list(dict.fromkeys(candidate.model.reinvasion for candidate in self.candidates))
+        defaults = Model().model_dump() | {"reinvasion": reinvasion if len(reinvasion) > 1 else reinvasion[0]}
+        self.config = strict_json(config.recorded() | {"model": defaults | listed})
+        self.identity = strict_json(self._identity(rule_files))
+
+    def _take_up(self, recordings: Recordings, has_losses: bool) -> None:
+        estimator = self.sections.estimator
+        self.recordings = recordings
+        self.has_losses = has_losses
+        self.replicates = recordings.replicates
+        self.frames = recordings.frames
+        self.events = recordings.events
+        self.flicker: dict[str, Any] | None = recordings.flicker
+        self.is_certain = recordings.flicker["is_certain"]
+        self.candidates = expand_candidates(self._listed, has_losses)
+        self.sip = SipModels(
+            self.candidates, self.replicates, self.fields, estimator.state_budget, estimator.beam_width
+        )
+        followers = [candidate for model, candidate in enumerate(self.candidates) if self.sip.can_follow(model)]
+        self.rules = rule_models(self._rules, followers, self.replicates, self.fields)
+        self.labels = labels_of(self.candidates) + [{"label": label} for label in self.rules]
+        self.originals = self.sip.originals + list(range(len(self.sip), len(self.labels)))
+        self.member_seconds = self.sip.member_seconds + sum(rule.member_seconds for rule in self.rules.values())
+
+        exact = all(map(self.is_exact, range(len(self.labels))))
+        only_orderings = self.fields.fixed and not (self.rules or self.infers_settings)
+        self.usual_members = 1 if exact else 32 if only_orderings else 1000
         # Chance alone moves a sum over events by the order of the root of their count. This is a sixth of that.
         self.usual_tolerance = round(max(math.sqrt(self.events.sum()) / 6, 0.5), 1)
-        self.starts_plain = self.plain_may_suffice = self.fields.fixed and all(
-            gap.is_easy for plan in plans.values() for gap in plan.sampled
-        )
-        self._timelines: dict[Rules, Timeline] = {}
-        self._chance_scores: dict[Model, np.ndarray] = {}
+        is_easy = all(gap.is_easy for plan in self.sip.plans.values() for gap in plan.sampled)
+        self.starts_plain = self.plain_may_suffice = only_orderings and is_easy
 
-    def scorer(self, model: int) -> tuple[Scorer, int] | None:
-        """The model's scorer and its place in it, unless it cannot follow the movie."""
-        return next(((scorer, indices.index(model)) for indices, scorer in self._scorers if model in indices), None)
+    def _identity(self, rule_files: list[str | None]) -> dict[str, Any]:
+        config = self.sections
+        settings = list(map(settings_of, self.candidates))
+        movie_settings, hashes = self.recordings.identity()
+        field_settings, hashes["fields"] = identity_of(config.fields, self.fields)
+        identity = {
+            "study": config.study,
+            "seed": config.seed,
+            "movie": movie_settings,
+            "model": {key: [own[key] for own in settings] for key in Model.model_fields},
+            "fields": field_settings,
+            "estimator": config.estimator.model_dump(include={"state_budget", "beam_width"}),
+            "sha256": hashes,
+        }
+        if self.rules:
+            identity["rules"] = list(self.rules)
+            hashes |= {"rule_files": rule_files, "rule_behaviour": [rule.fingerprint for rule in self.rules.values()]}
+        if config.estimator.method == "annealed":  # a window starts there
+            identity["prediction"] = {"frames": self.held_out_gaps}
+        return identity
+
+    def _held_out_gaps(self) -> int:
+        movie = self.replicates.movies[-1]
+        wanted = self.sections.prediction.frames
+        if wanted and wanted > movie.gaps:
+            raise InputError(f"prediction.frames = {wanted}, but only {movie.gaps} follow the first. Give no more.")
+        from_the_end = np.cumsum(movie.counts(True)[::-1])
+        return wanted or int(from_the_end.searchsorted(_HELD_OUT_SHARE * from_the_end[-1])) + 1
+
+    @property
+    def infers_settings(self) -> bool:
+        return any(candidate.ranges for candidate in self.sip.candidates)
+
+    @property
+    def movies_are_independent(self) -> bool:
+        """Under every model, so that the evidence of each movie is a part of the sum."""
+        shares_a_field = self.replicates.one_field and not self.fields.fixed
+        return not (shares_a_field or self.infers_settings or self.rules)
+
+    def against(self, recordings: Recordings, group: str, has_losses: bool) -> Self:
+        """The same models against other recordings, with rounds of their own under that group of the store."""
+        other = copy(self)
+        other.group = f"{group}/"
+        other.held_out_gaps = 0
+        other._take_up(recordings, has_losses)
+        return other
+
+    def rule(self, model: int) -> RuleModel | None:
+        """None for a SIP model."""
+        return self.rules.get(self.labels[model]["label"]) if model >= len(self.sip) else None
 
     def is_exact(self, model: int) -> bool:
-        found = self.scorer(model)
-        return found is None or found[0].is_exact(found[1])
+        return rule.is_exact if (rule := self.rule(model)) else self.sip.is_exact(model)
 
     def log_likelihood(self, members: np.ndarray) -> np.ndarray:
-        values = np.full((len(members), len(self.models)), -np.inf)
-        for indices, scorer in self._scorers:
-            values[:, indices] = scorer.log_likelihood(members)
-        return values
+        of_rules = (rule.log_likelihood(members) for rule in self.rules.values())
+        return np.column_stack([self.sip.log_likelihood(members), *of_rules])
+
+    def parameters(self, model: int, members: np.ndarray) -> dict[str, np.ndarray]:
+        return rule.parameters(members) if (rule := self.rule(model)) else self.sip.parameters(model, members)
 
     def trace(self, model: int, members: np.ndarray) -> Trace:
-        if found := self.scorer(model):
-            return Trace(*(values[..., found[1]] for values in found[0].by_gap(members)))
-        zero = np.isin(self.frames, [problem.frame for problem in self._refusals[self.models[model].rules].problems])
-        return Trace(*(np.tile(np.where(zero, -np.inf, np.nan), (2, len(members), 1))))
+        return rule.trace(members) if (rule := self.rule(model)) else self.sip.trace(model, members)
 
-    def _plan(self, model: int) -> Plan:
-        found = self.scorer(model)
-        assert found is not None
-        return found[0].plan
+    def refinement(self, model: int) -> Refinement:
+        if rule := self.rule(model):
+            return rule.refinement()
+        held_out = len(self.frames) - self.held_out_gaps if self.held_out_gaps else 0
+        marks = [*self.replicates.first_gaps[1:-1].tolist(), held_out]
+        return self.sip.refinement(model, self.estimator.chains or self.usual_chains, marks)
 
-    def refinement(self, model: int) -> WindowRefinement:
-        plan = self._plan(model)
-        if plan.rules not in self._timelines:
-            self._timelines[plan.rules] = lay_out(plan)
-        target = Target.of(plan, self._timelines[plan.rules], self.models[model], self.fields)
-        return WindowRefinement(target, self.fields.seed, self.estimator.chains or self.usual_chains)
+    def _field_moments(self, movie: int, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        lattice = self.replicates.lattices[movie]
+        moments = np.full((2, len(self.labels), *lattice.shape), np.nan, np.float32)
+        for model, learned in posteriors.items():
+            moments[:, model] = self.fields.moments(self.candidates[model].model.medium, lattice)
+            blocks = self.sip.plan(model).blocks - self.replicates.first_blocks[movie]
+            known = np.isfinite(learned[0]) & (blocks >= 0) & (blocks < lattice.solid.size)
+            moments[:, model].reshape(2, -1)[:, blocks[known]] = np.array(learned)[:, known]
+        return moments
 
-    def chance_scores(self, model: int) -> np.ndarray:
-        """Those of uniform growth: with equal thresholds and c = 1, every frontier block is as likely."""
-        kept = self.models[model].model_dump(include={"neighbours", "reinvasion", "stray_rate", "mobility"})
-        uniform = Model(c=1, gravity=0, **kept)
-        if uniform not in self._chance_scores:
-            scorer = Scorer(self._plan(model), [uniform], Fields(np.ones(self.lattice.shape)), _CHANCE_BEAM_WIDTH)
-            self._chance_scores[uniform] = scorer.by_gap([0])[0][0, :, 0]
-        return self._chance_scores[uniform]
+    def _field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[str, Variable]]:
+        for movie in range(1 if self.replicates.one_field else len(self.replicates)):
+            axes = "model", *lattice_axes(self.replicates.lattices[movie], movie)
+            for name, values in zip(("mean", "sd"), self._field_moments(movie, posteriors), strict=True):
+                about = f"posterior {name} of P_e, in cm of water"
+                yield f"entry_pressure_{name}{suffix(movie)}", Variable(axes, values, about)
 
     def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
-        if not posteriors:
-            return {}
-        moments = np.full((2, len(self.models), *self.lattice.shape), np.nan, np.float32)
-        for model, learned in posteriors.items():
-            moments[:, model] = self.fields.moments(self.models[model].medium, self.lattice)
-            known = np.isfinite(learned[0])
-            moments[:, model].reshape(2, -1)[:, self._plan(model).blocks[known]] = np.array(learned)[:, known]
-        axes = ("model", "row", "column", "layer")[: moments.ndim - 1]
-        return {
-            f"entry_pressure_{name}": Variable(axes, values, f"posterior {name} of P_e, in cm of water")
-            for name, values in zip(("mean", "sd"), moments, strict=True)
-        }
+        of_sip = {model: learned for model, learned in posteriors.items() if model < len(self.sip)}
+        return dict(self._field_variables(of_sip)) if of_sip else {}
 
     def observations(self) -> tuple[dict[str, Variable], dict[str, Any]]:
-        movie, lattice = self.movie, self.lattice
-        axes = ("row", "column", "layer")[: len(lattice.shape)]
-        arrays = {
-            "initial": Variable(("initial_block",), movie.initial, "flat indices of the first frame's gas"),
-            "starts": Variable(("picture",), movie.starts, "count of events up to each frame"),
-            "blocks": Variable(("event",), movie.blocks, "flat index of the block that changes"),
-            "invades": Variable(("event",), movie.invades, "False where the block is lost"),
-            "sources": Variable(("source",), lattice.sources, "flat indices"),
-        }
-        if lattice.solid.any():
-            arrays["solid"] = Variable(axes, lattice.solid, "True where no fluid can go")
-        return arrays | stored_arrays(self.fields), {"shape": list(lattice.shape), "notes": self.notes}
+        arrays, about = self.recordings.observations()
+        return arrays | stored_arrays(self.fields), about
 
     def log_orderings(self, model: int) -> float | None:
-        found = self.scorer(model)
-        return found[0].plan.log_orderings if found else None
+        return self.sip.plan(model).log_orderings if model < len(self.sip) and self.sip.can_follow(model) else None
 
     def describe_gap(self, gap: int) -> dict[str, Any]:
-        return {
-            "invaded": self.lattice.positions(self.movie.changed(gap, True)[:_BLOCKS_SHOWN]),
-            "lost": self.lattice.positions(self.movie.changed(gap, False)[:_BLOCKS_SHOWN]),
-        }
+        return self.recordings.describe_gap(gap)
 
     def explain_zero(self, model: int, gap: int) -> dict[str, Any]:
-        settings = self.models[model]
-        if refusal := self._refusals.get(settings.rules):
-            first = refusal.problems[0]
-            return {"frame": first.frame, "blocks": first.blocks[:_BLOCKS_SHOWN], "cause": str(first.cause)}
-        causes = ["with c = inf, only the block of lowest threshold can be invaded"] * (settings.c == np.inf)
-        if settings.reinvasion and settings.rule_probability == 1:
-            causes.append("with rule_probability = 1, water must follow the re-invasion rule")
-        blocks = self.describe_gap(gap)
-        return {
-            "frame": int(self.frames[gap]),
-            "blocks": blocks["invaded"] + blocks["lost"],
-            "cause": ", and ".join(causes) or "no sampled ordering reached this frame; raise estimator.beam_width",
-        }
+        cause, blocks = ("the rule forbids it", None) if self.rule(model) else self.sip.cause_of_zero(model)
+        where = self.describe_gap(gap)
+        changed = where.pop("invaded") + where.pop("lost")
+        shown = changed if blocks is None else blocks[:_BLOCKS_SHOWN]
+        return where | {"frame": int(self.frames[gap]), "blocks": shown, "cause": cause}

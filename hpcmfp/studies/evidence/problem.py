@@ -33,6 +33,8 @@ class EvidenceProblem(Protocol):
     config: dict[str, Any]  # resolved, for the record
     identity: dict[str, Any]  # all that results depend on, apart from the estimator's method and effort
     labels: list[dict[str, Any]]  # each model's "label", and the settings that tell it from the others
+    originals: list[int]  # for each model, the first that is the same in effect
+    group: str  # of the store, under which its rounds go: "", or a name and a slash
     frames: np.ndarray  # the frame that ends each gap
     events: np.ndarray  # the count in each gap
     flicker: dict[str, Any] | None  # what was set aside as such
@@ -51,12 +53,12 @@ class EvidenceProblem(Protocol):
     def log_likelihood(self, members: np.ndarray) -> np.ndarray:
         """As (member, model)."""
 
+    def parameters(self, model: int, members: np.ndarray) -> dict[str, np.ndarray]:
+        """Their values in these members, which are draws from the prior."""
+
     def trace(self, model: int, members: np.ndarray) -> Trace: ...
 
     def refinement(self, model: int) -> Refinement: ...
-
-    def chance_scores(self, model: int) -> np.ndarray:
-        """ln P of each gap under a model that knows nothing, against which a gap counts as costly."""
 
     def field_variables(self, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> dict[str, Variable]:
         """For the store, from annealed models' means and sds of the entry pressures."""

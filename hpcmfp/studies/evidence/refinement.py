@@ -19,6 +19,7 @@ class Finding(NamedTuple):
     effort: dict[str, Any]
     field: tuple[np.ndarray, np.ndarray] | None = None  # the posterior mean and sd of P_e in the plan's blocks
     parameters: dict[str, np.ndarray] | None = None  # draws from their posterior
+    source: Any = None  # the refinement that found it, if one did
 
 
 class Proposal(NamedTuple):
@@ -40,7 +41,10 @@ class Refinement(Protocol):
     """Ever better estimates of one model's evidence. What it proposes follows from the rounds that it has learnt."""
 
     estimate: Estimate  # whether it has converged is for the caller to judge
-    spent: float  # moves
+
+    @property
+    def spent(self) -> float:
+        """In moves."""
 
     def propose(self, tolerance: float) -> Proposal | None:
         """None if the tolerance is met, or if more work cannot help."""

@@ -15,7 +15,8 @@ from hpcmfp.percolation import Movie, Simulator
 from hpcmfp.percolation.lattice import check_shape
 from hpcmfp.readers.movies.arrivals import MAX_FRAMES
 from hpcmfp.studies.evidence.fields_section import FieldsSection
-from hpcmfp.studies.evidence.percolation_config import LatticeSection, expand_models
+from hpcmfp.studies.evidence.model_section import expand_models
+from hpcmfp.studies.evidence.percolation_config import LatticeSection
 
 _PAPERS_SHAPE = 250, 250
 

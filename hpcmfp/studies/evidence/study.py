@@ -2,19 +2,31 @@
 
 from typing import Any
 
+import numpy as np
+
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store.store import Round, Variable
 from hpcmfp.studies.evidence import annealed, plain
 from hpcmfp.studies.evidence.markov_problem import MarkovProblem
-from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
 from hpcmfp.studies.evidence.problem import EvidenceProblem
-from hpcmfp.studies.evidence.summary import summarise
+from hpcmfp.studies.evidence.refinement import Finding
+from hpcmfp.studies.evidence.summary import Addition, summarise
+
+
+def outline(problem: EvidenceProblem) -> list[Round]:
+    if problem.estimator.method == "plain":
+        return [plain.scoring_round(problem, problem.estimator.members or problem.usual_members)]
+    return annealed.outline(problem)
+
+
+def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
+    if problem.estimator.method == "plain":
+        return plain.estimate(problem, engine, problem.estimator.members or problem.usual_members)
+    return annealed.estimate(problem, engine)
 
 
 class EvidenceStudy:
-    def __init__(self, raw: dict[str, Any]) -> None:
-        markov = str(raw.get("study")).lower() == "markov"
-        problem: EvidenceProblem = MarkovProblem(raw) if markov else PercolationProblem(raw)
+    def __init__(self, problem: EvidenceProblem) -> None:
         estimator = problem.estimator
         if estimator.method == "plain":
             estimator.members = estimator.members or problem.usual_members
@@ -24,7 +36,8 @@ class EvidenceStudy:
             for model in annealed.uncertain_models(problem):
                 problem.refinement(model)  # which refuses what cannot be annealed
             fixed = {"method", "chains"}
-        self.problem, self.holds_gil = problem, problem.holds_gil
+        self._problem = problem
+        self.holds_gil = problem.holds_gil
         self.identity = problem.identity | {
             "estimator": problem.identity.get("estimator", {}) | estimator.model_dump(include=fixed)
         }
@@ -33,22 +46,25 @@ class EvidenceStudy:
         self.config = problem.config | {"estimator": estimator.model_dump()}
 
     def is_answered_by(self, stored_config: dict[str, Any]) -> bool:
-        effort = ("members",) if self.problem.estimator.method == "plain" else ("tolerance", "budget")
-        chosen = [config.get("movie", {}).get("persistence") for config in (stored_config, self.config)]
-        return chosen[0] == chosen[1] and all(
-            stored_config["estimator"][key] == self.config["estimator"][key] for key in effort
-        )
+        effort = ("members",) if self._problem.estimator.method == "plain" else ("tolerance", "budget")
+        return all(stored_config["estimator"][key] == self.config["estimator"][key] for key in effort)
 
     def outline(self) -> list[Round]:
-        problem, members = self.problem, self.problem.estimator.members
-        if problem.estimator.method == "plain" and members:
-            return [plain.scoring_round(problem, members)]
-        return annealed.outline(problem)
+        return outline(self._problem)
+
+    def _follow_up(self, findings: list[Finding], engine: Engine) -> tuple[Addition, np.ndarray]:
+        """What the result holds beside the ranking; and each gap's ln P by chance."""
+        return Addition({}, {}), np.zeros(len(self._problem.frames))
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
-        problem, members = self.problem, self.problem.estimator.members
+        problem = self._problem
         arrays, about = problem.observations()
         engine.store.keep("data", arrays, about | {"labels": [model["label"] for model in problem.labels]})
-        if problem.estimator.method == "plain" and members:
-            return summarise(problem, plain.estimate(problem, engine, members))
-        return summarise(problem, annealed.estimate(problem, engine))
+        findings = estimate(problem, engine)
+        addition, chance = self._follow_up(findings, engine)
+        return summarise(problem, findings, chance, addition)
+
+
+class MarkovStudy(EvidenceStudy):
+    def __init__(self, raw: dict[str, Any]) -> None:
+        super().__init__(MarkovProblem(raw))

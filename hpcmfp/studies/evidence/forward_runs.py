@@ -1,0 +1,124 @@
+"""Tasks that run a model forwards from its posterior: from the first frame, to check its fit, and from the last."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from hpcmfp.percolation import Fields, Model, Movie, Simulator
+from hpcmfp.percolation.chain.base import entry_pressures
+from hpcmfp.percolation.chain.sampler import Sampler, Target
+from hpcmfp.percolation.patterns import pattern
+from hpcmfp.percolation.replicates import Replicates
+
+RUNS_SHOWN = 3
+FIELDS_IN_A_TASK, RUNS_ON_A_FIELD = 16, 4  # of a prediction
+_WORK_BETWEEN_FIELDS = 1e5  # moves
+
+
+class Simulating(Protocol):
+    def simulate(
+        self,
+        movie_index: int,
+        parameters: dict[str, float],
+        steps: list[int],
+        seed: int,
+        initial: np.ndarray | None = None,
+        entry_pressure: np.ndarray | None = None,
+    ) -> Movie:
+        """From that movie's first frame, or from its last if that is given as `initial`."""
+
+
+class SipRuns(NamedTuple):
+    replicates: Replicates
+    model: Model
+
+    def simulate(
+        self,
+        movie_index: int,
+        parameters: dict[str, float],
+        steps: list[int],
+        seed: int,
+        initial: np.ndarray | None = None,
+        entry_pressure: np.ndarray | None = None,
+    ) -> Movie:
+        assert entry_pressure is not None
+        lattice = self.replicates.lattices[movie_index]
+        first = next(self.replicates.movies[movie_index].frames()) if initial is None else initial
+        return Simulator(lattice, self.model.model_copy(update=parameters), entry_pressure).run(steps, seed, first)
+
+
+class PosteriorField(NamedTuple):
+    """Where one chain's draws of the entry pressures come from."""
+
+    target: Target
+    blocks: np.ndarray  # the plan's
+    read_state: Callable[[], np.ndarray]
+    random: np.ndarray
+
+    def draws(self, count: int) -> list[np.ndarray]:
+        target = self.target
+        sampler = Sampler(target, self.read_state(), self.random.copy())
+        sweeps = int(np.clip(_WORK_BETWEEN_FIELDS / sampler.sweep_work(0, target.gaps), 2, 32))
+        draws = []
+        for _ in range(count):
+            sampler.anneal(0, target.gaps, np.ones(sweeps + 1))
+            draws.append(entry_pressures(target.prior, sampler.chain.quantiles))
+        return draws
+
+
+@dataclass(frozen=True)
+class ForwardRuns:
+    """Run number n has its own field, its own seed and its own draw of the parameters."""
+
+    model: Simulating
+    settings: Model  # whose medium the fields follow
+    parameters: dict[str, np.ndarray]
+    replicates: Replicates
+    fields: Fields
+
+    def _parameters(self, run: int) -> dict[str, float]:
+        share = run * (np.sqrt(5) - 1) / 2 % 1  # spread evenly over the draws, for any count of runs
+        return {name: float(draws[int(share * len(draws))]) for name, draws in self.parameters.items()}
+
+    def _seed(self, number: int) -> int:
+        return ((self.fields.seed + 1) << 32) + number  # not one that made a simulated movie
+
+    def _field(self, movie: int, run: int) -> np.ndarray:
+        member = run * len(self.replicates) + (0 if self.replicates.one_field else movie)
+        return self.fields.member(self.settings.medium, self.replicates.lattices[movie], member)
+
+    def repeat(self, runs: Sequence[int]) -> tuple[np.ndarray, list[list[Movie]]]:
+        """Repeat the experiments on new fields. Returns (run, movie, statistic), and the movies of the first runs."""
+        patterns = []
+        shown = []
+        for run in runs:
+            made = []
+            for index, movie in enumerate(self.replicates.movies):
+                seed = self._seed(run * len(self.replicates) + index)
+                steps = movie.counts(True).tolist()
+                made.append(
+                    self.model.simulate(index, self._parameters(run), steps, seed, None, self._field(index, run))
+                )
+            patterns.append(list(map(pattern, made, self.replicates.lattices)))
+            shown += [made] * (run < RUNS_SHOWN)
+        return np.array(patterns), shown
+
+    def predict(self, task: int, steps: list[int], posterior: PosteriorField | None) -> np.ndarray:
+        """Go on from the last movie's last frame. Returns the share of this task's runs that invade each block."""
+        last = len(self.replicates) - 1
+        frame = self.replicates.movies[last].last_frame()
+        counts = np.zeros(frame.shape, np.float32)
+        draws = posterior.draws(FIELDS_IN_A_TASK) if posterior else []
+        for number in range(FIELDS_IN_A_TASK):
+            run = task * FIELDS_IN_A_TASK + number
+            field = self._field(last, run)
+            if posterior:
+                blocks = posterior.blocks - self.replicates.first_blocks[last]
+                field.flat[blocks[blocks >= 0]] = draws[number][blocks >= 0]
+            for repeat in range(RUNS_ON_A_FIELD):
+                seed = self._seed(2**31 + run * RUNS_ON_A_FIELD + repeat)
+                movie = self.model.simulate(last, self._parameters(run), steps, seed, frame, field)
+                counts.flat[np.unique(movie.blocks[movie.invades])] += 1
+        return counts / (FIELDS_IN_A_TASK * RUNS_ON_A_FIELD)

@@ -18,6 +18,7 @@ from hpcmfp.studies.catchment.config import FuseSection
 from hpcmfp.studies.catchment.outputs import OutputSection
 from hpcmfp.studies.ensemble.config import SourcesSection
 from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
+from hpcmfp.studies.evidence.movie_section import MovieSection
 from tests.support import ROOT, as_json, blocks, run_commands, succeed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -27,7 +28,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 def test_the_evidence_tutorial():
     run_commands("docs/evidence/tutorial.md")
     annealed, plain = as_json("report", "study.zarr"), as_json("report", "plain.zarr")
-    assert annealed["converged"] and annealed["best"] == 15 and not plain["converged"]
+    interval = annealed["models"][0]["parameters"]["c"]
+    assert annealed["converged"] and annealed["fits"] and interval["lower"] < 15 < interval["upper"]
+    assert as_json("report", "ranked.zarr")["best"] == 15 and not plain["converged"]
     Path("short.toml").write_text("seed = 1\n" + blocks("docs/evidence/tutorial.md", "toml")[0])
     assert as_json("plan", "short.toml", "--out", "study.zarr")  # it would refuse another study's store
     run_commands("docs/reference/reports.md")
@@ -116,7 +119,11 @@ def test_every_link_has_a_target():
     [
         (
             "evidence/config evidence/movies",
-            [Model, *(EvidenceConfig.model_fields[n].annotation for n in ("movie", "fields", "estimator"))],
+            [
+                Model,
+                MovieSection,
+                *(EvidenceConfig.model_fields[n].annotation for n in ("fields", "estimator", "prediction")),
+            ],
         ),
         ("ensembles/config", [FuseSection, OutputSection, SourcesSection]),
     ],

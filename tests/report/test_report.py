@@ -12,7 +12,6 @@ import pytest
 import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from scipy import ndimage
 from scipy.special import logsumexp
@@ -64,7 +63,8 @@ def test_an_annealed_study_is_reported_from_its_store_alone(browser):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(Path("store.html").resolve().as_uri())
     figures = page.locator("figure:has(img)").evaluate_all("all => all.map(figure => figure.dataset.name)")
-    assert figures == ["ranking", "evidence-by-c", "simulations", "by-frame", "costs", "entry-pressure", "annealing"]
+    expected = "ranking evidence-by-c runs fit simulations next-steps by-frame costs entry-pressure annealing"
+    assert figures == expected.split()
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 500)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
@@ -85,9 +85,8 @@ def test_the_maps_show_the_movie_and_its_costs():
     succeed(*RUN, "--set", "model.c=[15,inf]", "movie.frames=[5,25]", *KNOWN_FIELD)
     frames, scores = movie.to_array(), xarray.open_zarr("store")["gap_log_probability"].values[:, 0]
     observed, _, certain = (axes.images[0].get_array() for axes in drawn("simulations").axes[:3])
-    np.testing.assert_array_equal(observed[..., 3], frames[-1])
-    np.testing.assert_allclose(observed[frames[-1]], colormaps["viridis"](frames[5:].argmax(0) / 20)[frames[-1]])
-    assert np.unique(certain[..., 3]).tolist() == [0, 1] and certain[..., 3].sum() == 26
+    np.testing.assert_array_equal(observed.filled(-1), np.where(frames[-1], 5 + frames[5:].argmax(0), -1))
+    assert sorted(certain.compressed()) == [5] * 6 + list(range(6, 26))
     uniform = [-np.log(ndimage.binary_dilation(frame).sum() - frame.sum()) for frame in frames[5:-1]]
     costs = drawn("costs").axes[0].images[0].get_array().ravel()[movie.blocks[5:]]
     np.testing.assert_allclose(costs, uniform - scores)

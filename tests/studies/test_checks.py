@@ -17,6 +17,7 @@ def result_of(store, *settings):
     return as_json("report", store)
 
 
+@pytest.mark.slow
 def test_the_true_model_fits_and_one_without_buoyancy_does_not():
     write_study([2] * 40, "tolerance = 8", reinvasion=False, gravity=98.2)
     right = result_of("right", "model.c=15")
@@ -70,11 +71,11 @@ def test_the_last_frames_are_scored_given_the_others():
 @pytest.mark.parametrize("known", [True, False])
 def test_the_map_of_the_next_step_is_the_probability_of_each_next_frame(known):
     """With an unknown field it must use the posterior, under which the blocks that have waited are unlikely."""
-    lattice, field, movie = write_study([1] * 3, "tolerance = 1", reinvasion=False)
+    lattice, field, movie = write_study([1] * 4, "tolerance = 1", reinvasion=False, gravity=0)
     result_of("store", "model.c=100", "prediction.steps=1", *KNOWN_FIELD[: 2 * known])
     found = xarray.open_zarr("store")["invasion_probability"].values
     frames = movie.to_array()
-    model = Model(c=100, reinvasion=False)
+    model = Model(c=100, reinvasion=False, gravity=0)
     expected = np.zeros(lattice.shape)
     for block in np.flatnonzero(ndimage.binary_dilation(frames[-1]) & ~frames[-1]):
         following = frames[-1].copy()

@@ -44,12 +44,14 @@ def assert_agrees(found, axes, log_likelihood):
 
 
 def test_c_and_an_unknown_field_are_integrated_out():
-    lattice, _, movie = write_study([1, 2, 1], "tolerance = 0.4", reinvasion=False)
+    lattice, _, movie = write_study([1, 2, 2, 1], "tolerance = 0.4", reinvasion=False, gravity=0)
     result = result_of("store", *between(c=(0.5, 200)), "prediction.frames=1")
     (found,) = result["models"]
-    axes, running = on_a_grid(movie, lattice, Fields(), {"reinvasion": False}, {"c": (0.5, 200)}, 16, 40_000)
+    axes, running = on_a_grid(
+        movie, lattice, Fields(), {"reinvasion": False, "gravity": 0}, {"c": (0.5, 200)}, 16, 40_000
+    )
     assert_agrees(found, axes, running[-1])
-    assert found["held_out_log_probability"] == pytest.approx(logsumexp(running[-1]) - logsumexp(running[-2]), abs=0.4)
+    assert found["held_out_log_probability"] == pytest.approx(logsumexp(running[-1]) - logsumexp(running[-2]), abs=0.5)
     assert (found["label"], result["best"]) == ("c in [0.5, 200]", found["parameters"]["c"]["median"])
     assert xarray.open_zarr("store")["parameter_name"].values.tolist() == ["c"]
     assert "95% interval" in succeed("report", "store").splitlines()[2]

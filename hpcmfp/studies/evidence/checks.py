@@ -14,7 +14,7 @@ from hpcmfp.evidence.envelope import compare
 from hpcmfp.evidence.ranking import DECISIVE, beats, leader_of
 from hpcmfp.percolation import Model, Movie
 from hpcmfp.percolation.patterns import MEANINGS, pattern
-from hpcmfp.studies.evidence.forward_runs import FIELDS_IN_A_TASK, RUNS_ON_A_FIELD, ForwardRuns, PosteriorField, SipRuns
+from hpcmfp.studies.evidence.forward_runs import FIELDS_IN_A_TASK, RUNS_ON_A_FIELD, ForwardRuns, PosteriorField
 from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
 from hpcmfp.studies.evidence.recordings import lattice_axes, suffix
 from hpcmfp.studies.evidence.refinement import Finding
@@ -51,8 +51,7 @@ def _forward_runs(problem: PercolationProblem, findings: Sequence[Finding], lead
     if finding.estimate.log_evidence == -math.inf or lacks_posterior or is_huge:
         return None
     settings = _settings(problem, findings, leader)
-    model = problem.rule(leader) or SipRuns(problem.replicates, settings)
-    return ForwardRuns(model, settings, finding.parameters or {}, problem.replicates, problem.fields)
+    return ForwardRuns(problem.rule(leader), settings, finding.parameters or {}, problem.replicates, problem.fields)
 
 
 def _next_steps(problem: PercolationProblem) -> list[int]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,42 +12,11 @@ from hpcmfp.percolation.chain.base import entry_pressures
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.patterns import pattern
 from hpcmfp.percolation.replicates import Replicates
+from hpcmfp.studies.evidence.rule_model import RuleModel
 
 RUNS_SHOWN = 3
 FIELDS_IN_A_TASK, RUNS_ON_A_FIELD = 16, 4  # of a prediction
 _WORK_BETWEEN_FIELDS = 1e5  # moves
-
-
-class Simulating(Protocol):
-    def simulate(
-        self,
-        movie_index: int,
-        parameters: dict[str, float],
-        steps: list[int],
-        seed: int,
-        initial: np.ndarray | None = None,
-        entry_pressure: np.ndarray | None = None,
-    ) -> Movie:
-        """From that movie's first frame, or from its last if that is given as `initial`."""
-
-
-class SipRuns(NamedTuple):
-    replicates: Replicates
-    model: Model
-
-    def simulate(
-        self,
-        movie_index: int,
-        parameters: dict[str, float],
-        steps: list[int],
-        seed: int,
-        initial: np.ndarray | None = None,
-        entry_pressure: np.ndarray | None = None,
-    ) -> Movie:
-        assert entry_pressure is not None
-        lattice = self.replicates.lattices[movie_index]
-        first = next(self.replicates.movies[movie_index].frames()) if initial is None else initial
-        return Simulator(lattice, self.model.model_copy(update=parameters), entry_pressure).run(steps, seed, first)
 
 
 class PosteriorField(NamedTuple):
@@ -72,8 +42,8 @@ class PosteriorField(NamedTuple):
 class ForwardRuns:
     """Run number n has its own field, its own seed and its own draw of the parameters."""
 
-    model: Simulating
-    settings: Model  # whose medium the fields follow
+    rule: RuleModel | None  # or else the SIP model of the settings
+    settings: Model
     parameters: dict[str, np.ndarray]
     replicates: Replicates
     fields: Fields
@@ -89,27 +59,39 @@ class ForwardRuns:
         member = run * len(self.replicates) + (0 if self.replicates.one_field else movie)
         return self.fields.member(self.settings.medium, self.replicates.lattices[movie], member)
 
+    def _simulator(
+        self, movie: int, run: int, field: np.ndarray, from_the_end: bool
+    ) -> Callable[[list[int], int], Movie]:
+        """From the steps of each gap and a seed, to a movie that goes on from this one's first or last frame."""
+        filmed = self.replicates.movies[movie]
+        frame = filmed.last_frame() if from_the_end else next(filmed.frames())
+        parameters = self._parameters(run)
+        if self.rule:
+            initial = frame if from_the_end else None
+            return partial(self.rule.simulate, movie, parameters, initial=initial, entry_pressure=field)
+        simulator = Simulator(self.replicates.lattices[movie], self.settings.model_copy(update=parameters), field)
+        return partial(simulator.run, initial=frame)
+
+    def _repeated(self, movie: int, run: int) -> Movie:
+        simulate = self._simulator(movie, run, self._field(movie, run), from_the_end=False)
+        steps = self.replicates.movies[movie].counts(True).tolist()
+        return simulate(steps, self._seed(run * len(self.replicates) + movie))
+
     def repeat(self, runs: Sequence[int]) -> tuple[np.ndarray, list[list[Movie]]]:
         """Repeat the experiments on new fields. Returns (run, movie, statistic), and the movies of the first runs."""
         patterns = []
         shown = []
         for run in runs:
-            made = []
-            for index, movie in enumerate(self.replicates.movies):
-                seed = self._seed(run * len(self.replicates) + index)
-                steps = movie.counts(True).tolist()
-                made.append(
-                    self.model.simulate(index, self._parameters(run), steps, seed, None, self._field(index, run))
-                )
+            made = [self._repeated(movie, run) for movie in range(len(self.replicates))]
             patterns.append(list(map(pattern, made, self.replicates.lattices)))
-            shown += [made] * (run < RUNS_SHOWN)
+            if run < RUNS_SHOWN:
+                shown.append(made)
         return np.array(patterns), shown
 
     def predict(self, task: int, steps: list[int], posterior: PosteriorField | None) -> np.ndarray:
         """Go on from the last movie's last frame. Returns the share of this task's runs that invade each block."""
         last = len(self.replicates) - 1
-        frame = self.replicates.movies[last].last_frame()
-        counts = np.zeros(frame.shape, np.float32)
+        counts = np.zeros(self.replicates.lattices[last].shape, np.float32)
         draws = posterior.draws(FIELDS_IN_A_TASK) if posterior else []
         for number in range(FIELDS_IN_A_TASK):
             run = task * FIELDS_IN_A_TASK + number
@@ -117,8 +99,8 @@ class ForwardRuns:
             if posterior:
                 blocks = posterior.blocks - self.replicates.first_blocks[last]
                 field.flat[blocks[blocks >= 0]] = draws[number][blocks >= 0]
+            simulate = self._simulator(last, run, field, from_the_end=True)
             for repeat in range(RUNS_ON_A_FIELD):
-                seed = self._seed(2**31 + run * RUNS_ON_A_FIELD + repeat)
-                movie = self.model.simulate(last, self._parameters(run), steps, seed, frame, field)
+                movie = simulate(steps, self._seed(2**31 + run * RUNS_ON_A_FIELD + repeat))
                 counts.flat[np.unique(movie.blocks[movie.invades])] += 1
         return counts / (FIELDS_IN_A_TASK * RUNS_ON_A_FIELD)

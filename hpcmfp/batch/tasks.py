@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
+import dask.config
 from distributed import Future, KilledWorker, Worker, WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
@@ -24,6 +25,8 @@ from hpcmfp.errors import InputError, RunError
 _MOST_ERRORS = 3  # of one task. A passing fault, such as a stale file handle, deserves another try
 _MOST_CRASHES = 5  # of one task's workers. It is higher, as the task may not be to blame
 _TEND_SECONDS = 1.0
+# Dask warns of large items in case they are sent again and again. Here each goes to one task.
+_NO_WARNING_OF_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 # Workers that are threads of this process take their function from here, which spares the copies.
 _SHARED: dict[str, Callable[[Any], Any]] = {}
@@ -121,7 +124,8 @@ class Tasks:
         attempt = f"{self._prefix}-{uuid.uuid4().hex}"
         items = [self._items[number] for number in numbers]
         keys = [(attempt, number) for number in numbers]
-        futures = self._pool.client.map(_call, items, key=keys, priority=priority, payload=self._id)
+        with dask.config.set(_NO_WARNING_OF_SIZE):
+            futures = self._pool.client.map(_call, items, key=keys, priority=priority, payload=self._id)
         for number, future in zip(numbers, futures, strict=True):
             self._running[number] = future
             future.add_done_callback(self._finished.put)

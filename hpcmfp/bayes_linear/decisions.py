@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.bayes_linear.adjustment import whitener
-from hpcmfp.bayes_linear.implausibility import Target, error_correlation, variance_parts
+from hpcmfp.bayes_linear.implausibility import Predictions, Target, error_correlation
 
 _DRAWS = 8000
 
@@ -30,14 +30,14 @@ def _root(correlation: np.ndarray) -> np.ndarray:
     return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
 
 
-def adjusted_draws(targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+def adjusted_draws(targets: Sequence[Target], predicted: Predictions, correlation: np.ndarray) -> np.ndarray:
     """(draw, target): values of the system, with the expectation and variance that `forecast` gives.
 
-    Each is drawn with normal errors at a point of x, observed with error, and then adjusted by the difference between
-    the real observations and its own. The random numbers are the same in every call.
+    Each is drawn with normal errors at one of the points, observed with error, and then adjusted by the difference
+    between the real observations and its own. The random numbers are the same in every call.
     """
-    rows = np.resize(np.arange(len(x)), _DRAWS // 2)
-    expectation, *variances = (np.tile(part[rows], (2, 1)) for part in variance_parts(targets, x))
+    rows = np.resize(np.arange(len(predicted.expectation)), _DRAWS // 2)
+    expectation, *variances = (np.tile(part[rows], (2, 1)) for part in predicted)
     half = np.random.default_rng(0).standard_normal((4, len(rows), len(targets)))
     *normals, errors = np.concatenate([half, -half], axis=1)
     correlations = error_correlation([target.emulator for target in targets]), correlation, np.eye(len(targets))
@@ -53,14 +53,19 @@ def adjusted_draws(targets: Sequence[Target], x: np.ndarray, correlation: np.nda
 
 
 def risk(
-    targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray, loss: Callable[[np.ndarray], np.ndarray]
+    targets: Sequence[Target],
+    x: np.ndarray,
+    predicted: Predictions,
+    correlation: np.ndarray,
+    loss: Callable[[np.ndarray], np.ndarray],
 ) -> Risk:
     """For a sample x of the region, whose decision inputs are set to one choice. `loss` takes (draw, target)."""
-    draws = adjusted_draws(targets, x, correlation)
+    draws = adjusted_draws(targets, predicted, correlation)
     emulator_sds = []
-    for target, direction in zip(targets, np.eye(len(targets)), strict=True):
+    for index, target in enumerate(targets):
         if np.isnan(target.observed):  # at worst, its emulator errs the same way all over the region
-            shift = direction * np.sqrt(target.emulator.predict_mean(target.inputs(x))[1].mean())
+            of_mean = predicted.emulator_variance[:, index] - target.emulator.run_variance(target.inputs(x))
+            shift = np.eye(len(targets))[index] * np.sqrt(of_mean.mean())
             emulator_sds.append(np.mean(loss(draws + shift) - loss(draws - shift)) / 2)
     return Risk(loss(draws), float(np.linalg.norm(emulator_sds)))
 

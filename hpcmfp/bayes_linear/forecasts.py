@@ -5,18 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcmfp.bayes_linear.adjustment import Beliefs, adjust
-from hpcmfp.bayes_linear.implausibility import Target, error_correlation, variance_parts
+from hpcmfp.bayes_linear.implausibility import Predictions, Target, error_correlation, predictions
 from hpcmfp.errors import InputError
 
 
-def system_beliefs(targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray | None = None) -> Beliefs:
-    """Of y = f(x*) + discrepancy, where x* is any of the points x. `correlation` is that of the discrepancies."""
-    if not (x := np.atleast_2d(np.asarray(x, float))).size:
-        raise InputError("A forecast needs points of the region. If that is empty, there is none to make.")
-    expectation, own, correlated, rest = variance_parts(targets, x)
+def system_beliefs(targets: Sequence[Target], predicted: Predictions, correlation: np.ndarray | None = None) -> Beliefs:
+    """Of y = f(x*) + discrepancy, where x* is any of the predicted points. `correlation` is the discrepancies'."""
+    expectation, own, correlated, rest = predicted
 
     def mean_covariance(variances: np.ndarray, among: np.ndarray) -> np.ndarray:
-        return np.sqrt(variances).T @ np.sqrt(variances) / len(x) * among
+        return np.sqrt(variances).T @ np.sqrt(variances) / len(variances) * among
 
     within = mean_covariance(own, error_correlation([target.emulator for target in targets]))
     within += mean_covariance(correlated, np.eye(len(targets)) if correlation is None else correlation)
@@ -34,7 +32,9 @@ def forecast(targets: Sequence[Target], x: np.ndarray, correlation: np.ndarray |
     Returns:
         Beliefs about every target, in the order given. They include the discrepancy, but no measurement error.
     """
-    return adjusted(targets, system_beliefs(targets, x, correlation))
+    if not (x := np.atleast_2d(np.asarray(x, float))).size:
+        raise InputError("A forecast needs points of the region. If that is empty, there is none to make.")
+    return adjusted(targets, system_beliefs(targets, predictions(targets, x), correlation))
 
 
 def adjusted(targets: Sequence[Target], system: Beliefs) -> Beliefs:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtrc, chdtrc, ndtr, ndtri_exp
@@ -119,13 +119,27 @@ def error_correlation(emulators: Sequence[Emulator]) -> np.ndarray:
     return products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
 
 
-def variance_parts(targets: Sequence[Target], x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each is (point, output): the expectation, and the variances of emulator, correlated discrepancy and the rest."""
+class Predictions(NamedTuple):
+    """Of the system's values, were the best input at each of some points. Each is (point, output)."""
+
+    expectation: np.ndarray
+    emulator_variance: np.ndarray
+    correlated_variance: np.ndarray  # the part of the discrepancy that is correlated between outputs
+    other_variance: np.ndarray  # the rest of it
+
+    def with_outputs(self, chosen: np.ndarray, new: "Predictions") -> "Predictions":
+        """With `new` in place of the outputs that are marked."""
+        parts = np.array(self)
+        parts[:, :, chosen] = new
+        return Predictions(*parts)
+
+
+def predictions(targets: Sequence[Target], x: np.ndarray) -> Predictions:
     expectation, own = np.transpose([target.emulator.predict(target.inputs(x)) for target in targets], (1, 2, 0))
     internal, whole = np.transpose([target.discrepancy(x) for target in targets], (1, 2, 0))
     correlated: Any = np.where(np.array([target.summed for target in targets]), whole, internal)
     expectation = expectation + [target.internal_mean for target in targets]
-    return expectation, own, correlated, np.maximum(whole - correlated, 0.0)
+    return Predictions(expectation, own, correlated, np.maximum(whole - correlated, 0.0))
 
 
 def joint_moments(
@@ -136,7 +150,7 @@ def joint_moments(
     def spread(variances: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         return np.sqrt(variances[:, :, None] * variances[:, None, :]) * correlation
 
-    expectation, own, correlated, rest = variance_parts(targets, x)
+    expectation, own, correlated, rest = predictions(targets, x)
     separate = rest[:, :, None] * np.eye(len(targets))
     return expectation, spread(own, emulator_correlation) + spread(correlated, discrepancy_correlation) + separate
 

@@ -83,6 +83,11 @@ def test_a_local_cluster_is_private(holds_gil):
         assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 
 
+def test_a_large_item_brings_no_warning():
+    with local_engine(holds_gil=False) as engine:
+        assert engine.map("large", np.sum, [np.ones(2_000_000)]) == [2_000_000]
+
+
 def test_worker_processes_are_started_only_for_tasks():
     with local_engine(holds_gil=True) as engine:
         engine.map("one", abs, [-1])

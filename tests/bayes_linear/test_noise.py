@@ -15,6 +15,7 @@ from hpcmfp.bayes_linear import Cut, Emulator, Failures, Prior, Target, forecast
 from hpcmfp.bayes_linear.box import Box
 from hpcmfp.bayes_linear.correlation import Centres
 from hpcmfp.bayes_linear.decisions import Risk, adjusted_draws, rank
+from hpcmfp.bayes_linear.implausibility import predictions
 from tests.bayes_linear.test_matching import line
 
 SQUARE = [[0, 1]] * 2
@@ -148,7 +149,8 @@ def test_the_draws_for_a_loss_have_the_forecasts_moments():
     targets = [Target(line(1.0, 0.2), 0.7, 0.2, 0.1, 0.3), Target(line(0.5, 0.3), np.nan, 0.0, 0.1, 0.3)]
     targets[0] = replace(targets[0], half_width=0.3)
     correlation = np.array([[1, 0.8], [0.8, 1]])
-    draws, expected = (method(targets, NEW, correlation) for method in (adjusted_draws, forecast))
+    draws = adjusted_draws(targets, predictions(targets, NEW), correlation)
+    expected = forecast(targets, NEW, correlation)
     assert draws.mean(axis=0) == pytest.approx(expected.expectation, abs=0.01)
     assert draws.std(axis=0) == pytest.approx(expected.sd, rel=0.04)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.bayes_linear.decisions import Risk, rank, risk
 from hpcmfp.bayes_linear.failures import Failures
-from hpcmfp.bayes_linear.forecasts import forecast
-from hpcmfp.bayes_linear.implausibility import Target
+from hpcmfp.bayes_linear.forecasts import adjusted, system_beliefs
+from hpcmfp.bayes_linear.implausibility import Predictions, Target, predictions
 from hpcmfp.studies.history.loss import Loss
 from hpcmfp.studies.history.setup import Setup
 from hpcmfp.studies.history.space import Space
@@ -24,6 +25,7 @@ class _Chooser:
     targets: dict[str, Target]
     correlation: np.ndarray
     points: np.ndarray
+    predicted: Predictions  # at those points. Only the future's change with the choice
     failures: Failures | None
     loss: Loss | None
 
@@ -38,13 +40,17 @@ class _Chooser:
         if self.failures and self.failures.likely(points).mean() > _MOST_FAILING:
             return {"choice": choice, "forecast": None}, None
         targets = list(self.targets.values())
-        beliefs = forecast(targets, points, self.correlation)
+        is_future = np.isnan([target.observed for target in targets])
+        future = predictions(list(compress(targets, is_future)), points)
+        predicted = self.predicted.with_outputs(is_future, future)
+        beliefs = adjusted(targets, system_beliefs(targets, predicted, self.correlation))
         forecasts = {
             name: {"expectation": float(beliefs.expectation[index]), "sd": float(beliefs.sd[index])}
-            for index, (name, target) in enumerate(self.targets.items())
-            if np.isnan(target.observed)
+            for index, name in enumerate(self.targets)
+            if is_future[index]
         }
-        losses = risk(targets, points, self.correlation, partial(self._losses, choice)) if self.loss else None
+        loss = partial(self._losses, choice)
+        losses = risk(targets, points, predicted, self.correlation, loss) if self.loss else None
         return {"choice": choice, "forecast": forecasts}, losses
 
 
@@ -61,7 +67,8 @@ def compare_choices(
         return None
     known = {*setup.space.decisions, *(name for name, target in targets.items() if target.emulator.informative)}
     lacking = [name for name in (setup.loss.needs if setup.loss else ()) if name not in known]
-    chooser = _Chooser(setup.space, targets, correlation, points, failures, None if lacking else setup.loss)
+    [predicted] = engine.map("past outputs", partial(predictions, list(targets.values())), [points])
+    chooser = _Chooser(setup.space, targets, correlation, points, predicted, failures, None if lacking else setup.loss)
     found = engine.map("choices", chooser, list(setup.space.choices()))
     result = {"choices": [entry for entry, _ in found], "best": None, "tied": [], "loss_lacks": lacking}
     if not (judged := [(entry, one) for entry, one in found if one]):

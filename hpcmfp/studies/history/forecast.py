@@ -9,7 +9,7 @@ import numpy as np
 from hpcmfp.bayes_linear.adjustment import Beliefs
 from hpcmfp.bayes_linear.failures import Failures
 from hpcmfp.bayes_linear.forecasts import adjusted, system_beliefs
-from hpcmfp.bayes_linear.implausibility import Target
+from hpcmfp.bayes_linear.implausibility import Target, predictions
 from hpcmfp.studies.history import saved, summary
 from hpcmfp.studies.history.config import MatchedOutput, absolute
 from hpcmfp.studies.history.decision import compare_choices
@@ -52,9 +52,9 @@ def _targets(waves: Waves, future: list[str]) -> tuple[dict[str, Target], dict[s
 
 def _beliefs(targets: list[Target], correlation: np.ndarray, points: np.ndarray) -> list[Beliefs]:
     """Adjusted, adjusted without the correlation, and unadjusted."""
-    before = system_beliefs(targets, points, correlation)
-    uncorrelated = np.array_equal(correlation, np.eye(len(targets)))
-    separate = before if uncorrelated else system_beliefs(targets, points)
+    predicted = predictions(targets, points)
+    before = system_beliefs(targets, predicted, correlation)
+    separate = system_beliefs(targets, predicted)
     return [adjusted(targets, before), adjusted(targets, separate), before]
 
 

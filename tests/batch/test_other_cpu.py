@@ -20,6 +20,7 @@ for folder in map(Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_a_store_is_of_the_same_study_on_an_older_cpu():
     """NumPy, BLAS and the C library are each made to use other instructions, which changes their last bits."""
     names = "reactions", "ensemble", "history"

@@ -172,6 +172,7 @@ def test_a_suspended_run_goes_on(monkeypatch):
 
 
 @pytest.mark.parametrize("lost", ["gap_log_probability", "entry_pressure_mean", "round3/model0", "round3"])
+@pytest.mark.slow
 def test_a_store_that_lacks_any_part_is_unfinished_and_is_repaired(lost):
     write_study([2] * 5, "")
     succeed(*RUN)

@@ -43,6 +43,7 @@ def forbid_submitting_from_jobs():
     return f"job_script_prologue = ['export PATH={Path.cwd()}:$PATH']\n"
 
 
+@pytest.mark.slow
 def test_slurm_gives_the_local_result_and_stays_on_loopback():
     write_study()
     # An array, of which only one job fits at a time.

@@ -20,7 +20,7 @@ TRUTH |= {"axv_bexp": 0.5, "timedelay": 1.5, "mbase": 0.5, "mfmax": 5, "mfmin": 
 def data():
     time = pandas.date_range("2001-01-01", "2004-12-31", name="time")
     rain, pet = fuse.generate_weather(len(time), 1.0)
-    air = 1 - 11 * np.cos(2 * np.pi * (time.dayofyear - 20) / 365) + np.random.default_rng(0).normal(0, 3, len(time))
+    air = 1 - 11 * np.cos(2 * np.pi * (time.day_of_year - 20) / 365) + np.random.default_rng(0).normal(0, 3, len(time))
     table = pandas.DataFrame({"rain": rain, "pet": pet, "temperature": air}, time).round(2)
     return table.assign(flow=fuse.simulate(17, TRUTH, **table, step_days=1)["discharge"].values[0].round(4))
 

@@ -57,7 +57,7 @@ def write(simulator, rest="", outputs=OUTPUTS):
 
 
 def run(*settings, out="out.zarr"):
-    succeed("run", "study/match.toml", "--out", out, "--set", "match.sample=20000", *settings)
+    succeed("run", "study/match.toml", "--out", out, "--workers", 1, "--set", "match.sample=20000", *settings)
     return as_json("report", out)
 
 
@@ -257,6 +257,7 @@ def test_a_precise_forecast_is_printed_with_the_digits_of_its_sd():
     assert float(row.split()[1]) == pytest.approx(forecast["expectation"], abs=forecast["sd"] / 20)
 
 
+@pytest.mark.slow
 def test_an_empty_region_is_a_finding_and_the_last_cut_can_be_made_again():
     write_table(design())
     result = run("outputs.ring.observed=2.5")
@@ -269,6 +270,7 @@ def test_an_empty_region_is_a_finding_and_the_last_cut_can_be_made_again():
     )
 
 
+@pytest.mark.slow
 def test_waves_can_be_added_and_resumed_but_not_rewritten():
     waves = '[[waves]]\noutputs = "ring"\ncutoff = 20\n', '[[waves]]\noutputs = "wave"\n'
     write_table(design(100), waves[0])

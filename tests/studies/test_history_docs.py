@@ -40,11 +40,12 @@ def test_the_tutorial():
     runs.to_csv("runs.csv")
     for number, line in enumerate(other_simulators):
         Path("other.toml").write_text(re.sub("function = .*", line, config.partition("[[waves]]")[0]) + ONE_WAVE)
-        succeed("run", "other.toml", "--out", f"{number}.zarr")
+        succeed("run", "other.toml", "--out", f"{number}.zarr", "--workers", 1)
         other = as_json("report", f"{number}.zarr")["forecast"]["after_40"]
         assert other["expectation"] == pytest.approx(forecast["expectation"], abs=forecast["sd"] / 4)
 
 
+@pytest.mark.slow
 def test_the_benchmarks_at_a_small_size(monkeypatch, capsys):
     monkeypatch.setattr(emulator, "RUNS", 100)
     monkeypatch.setattr(emulator, "POINTS", 1000)

@@ -59,6 +59,7 @@ def test_a_vectorised_function_from_python_loses_only_the_runs_that_fail(client)
     assert wave["failed_runs"] == 11 and wave["non_implausible_fraction"] == pytest.approx(0.3, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_log_uniform_input(client):
     config = {
         "study": "history_match",

@@ -123,6 +123,7 @@ def own_match(again):
     return hpcmfp.run(config, "store", workers=1)
 
 
+@pytest.mark.slow
 def test_the_shift_of_perturbations_is_counted_and_a_small_region_is_no_sliver():
     result = own_match(again=0.8)
     assert result["waves"][0]["outputs"]["first"]["internal_mean"] == pytest.approx(0.5, abs=0.002)

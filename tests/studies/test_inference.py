@@ -38,8 +38,9 @@ def assert_agrees(found, axes, log_likelihood):
     weights = np.exp(log_likelihood - log_likelihood.max())
     for axis, (name, values) in enumerate(axes.items()):
         marginal = np.moveaxis(weights, axis, 0).reshape(len(values), -1).sum(axis=1)
-        below = (np.cumsum(marginal) - marginal / 2) / marginal.sum()
-        median, lower, upper = np.interp(list(found["parameters"][name].values()), values, below)
+        below = np.append(0, np.cumsum(marginal)) / marginal.sum()
+        edges = np.append(values, values[-1] ** 2 / values[-2]) / np.sqrt(values[1] / values[0])
+        median, lower, upper = np.interp(list(found["parameters"][name].values()), edges, below)
         assert abs(median - 0.5) < 0.15 and lower < 0.08 and upper > 0.92
 
 

@@ -60,16 +60,16 @@ def test_movies_with_their_own_fields_multiply():
 @pytest.mark.slow
 def test_an_inferred_setting_is_shared_and_also_found_for_each_movie():
     experiments = two_cells()
-    model = "[model]\nc = {between = [0.5, 50]}\nreinvasion = true\n"
+    model = "[model]\nc = {between = [0.5, 5]}\nreinvasion = true\n"
     write_replicates(experiments, f"{model}[estimator]\ntolerance = 0.5")
     succeed(*RUN)
     result = as_json("report", "store")
-    models = [Model(c=c) for c in np.geomspace(0.5, 50, 33)[1::2]]
-    each = np.array([logsumexp(by_member(*pair, models, 20_000), axis=0, b=1 / 20_000) for pair in experiments])
+    models = [Model(c=c) for c in np.geomspace(0.5, 5, 17)[1::2]]
+    each = np.array([logsumexp(by_member(*pair, models, 100_000), axis=0, b=1 / 100_000) for pair in experiments])
     assert_near(result["models"][0], log_mean(each.sum(axis=0)))
     for movie, by_c in zip(result["movies"], each, strict=True):
         assert_near(movie["models"][0], log_mean(by_c))
-        assert 0.5 < movie["models"][0]["parameters"]["c"]["median"] < 50
+        assert 0.5 < movie["models"][0]["parameters"]["c"]["median"] < 5
     succeed("report", "store")
 
 

@@ -27,15 +27,17 @@ class PosteriorField(NamedTuple):
     read_state: Callable[[], np.ndarray]
     random: np.ndarray
 
-    def draws(self, count: int) -> list[np.ndarray]:
+    def draws(self, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The blocks that bear on some step, and draws of their pressures. The others keep their prior."""
         target = self.target
+        born = target.born_in(0, target.gaps)
         sampler = Sampler(target, self.read_state(), self.random.copy())
         sweeps = int(np.clip(_WORK_BETWEEN_FIELDS / sampler.sweep_work(0, target.gaps), 2, 32))
         draws = []
         for _ in range(count):
             sampler.anneal(0, target.gaps, np.ones(sweeps + 1))
-            draws.append(entry_pressures(target.prior, sampler.chain.quantiles))
-        return draws
+            draws.append(entry_pressures(target.prior, sampler.chain.quantiles)[born])
+        return self.blocks[born], draws
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,12 @@ class ForwardRuns:
         """Go on from the last movie's last frame. Returns the share of this task's runs that invade each block."""
         last = len(self.replicates) - 1
         counts = np.zeros(self.replicates.lattices[last].shape, np.float32)
-        draws = posterior.draws(FIELDS_IN_A_TASK) if posterior else []
+        blocks, draws = posterior.draws(FIELDS_IN_A_TASK) if posterior else (np.empty(0, int), [])
+        blocks = blocks - self.replicates.first_blocks[last]  # those of earlier fields fall below 0
         for number in range(FIELDS_IN_A_TASK):
             run = task * FIELDS_IN_A_TASK + number
             field = self._field(last, run)
             if posterior:
-                blocks = posterior.blocks - self.replicates.first_blocks[last]
                 field.flat[blocks[blocks >= 0]] = draws[number][blocks >= 0]
             simulate = self._simulator(last, run, field, from_the_end=True)
             for repeat in range(RUNS_ON_A_FIELD):

@@ -8,9 +8,11 @@ misfit                movies that are made by the age rule
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 import hpcmfp
 from hpcmfp.percolation import Model, Simulator
@@ -75,5 +77,18 @@ def quadrature():
         print(f"  quadrature {total:.1f}, from", ", ".join(f"{m['log_evidence']:.1f}" for m in listed), flush=True)
 
 
+def misfit():
+    older = hpcmfp.GrowthRule(lambda block, beta: beta * block.age, {"beta": stats.norm()})
+    for number, (beta, steps, gravity) in enumerate(product((-0.05, 0.02, 0.2), (1, 3), (0, 9.82))):
+        movie = older.simulate(CELL, [steps] * (STEPS // steps), {"beta": beta}, seed=number)
+        result, seconds = study(movie, INFERRED | {"gravity": gravity}, number)
+        lead = result["baselines"][1]["log_evidence"] - result["models"][0]["log_evidence"]
+        print(
+            f"beta = {beta}, gaps of {steps}, gravity {gravity}: fits {result['fits']}, p = "
+            f"{result['fit']['p_value']:.2f}, the age baseline leads by {lead:.1f} nats, {seconds:.0f} s",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    {"calibration": calibration, "quadrature": quadrature}[sys.argv[1]](*sys.argv[2:])
+    {"calibration": calibration, "quadrature": quadrature, "misfit": misfit}[sys.argv[1]](*sys.argv[2:])

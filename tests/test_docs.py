@@ -46,7 +46,8 @@ def test_the_ensemble_tutorial():
     assert as_json("report", "wide.zarr")["sets"] == 200
     design = blocks("docs/ensembles/tutorial.md", "toml")[0]
     Path("demo/calibrate.toml").write_text(Path("demo/study.toml").read_text().replace("[design]\nsets = 16", design))
-    assert "validation" in succeed("run", "demo/calibrate.toml", "--out", "best.zarr", "--set", "fuse.structure=17")
+    brief = "fuse.structure=17", "design.starts=4", "perturbations.count=8"
+    assert "validation" in succeed("run", "demo/calibrate.toml", "--out", "best.zarr", "--set", *brief)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ FIGURES = {
     "ensemble": ("ensemble", "hydrograph"),
     "history": ("history", "implausible-wave-2"),
     "forecast": ("history", "hydrograph"),
-    "evidence": ("percolation", "ranking"),
+    "ranking": ("percolation", "ranking"),
+    "runs": ("percolation", "runs"),
     "simulations": ("percolation", "simulations"),
 }
 

@@ -72,7 +72,9 @@ class _Standings:
     """Every model's estimate so far."""
 
     def __init__(self, problem: EvidenceProblem, plain_findings: dict[int, Finding]) -> None:
-        self.problem, self.plain = problem, plain_findings
+        self.problem = problem
+        self.plain = plain_findings
+        self._shown: list[str] = []
         self.refinements: dict[int, Refinement] = {
             model: problem.refinement(model) for model in uncertain_models(problem)
         }
@@ -135,10 +137,16 @@ class _Standings:
         return {name: Variable(("model",), np.array(values, float), about) for name, (values, about) in columns.items()}
 
     def show(self) -> None:
+        """Unless they read as they did."""
         measured = [(found, model) for model, (found, _) in enumerate(self.judged()) if found.uncertainty is not None]
+        lines = []
         for found, model in sorted(measured, key=lambda pair: -pair[0].log_evidence)[:_MOST_SHOWN]:
             label = self.problem.labels[model]["label"]
-            say(f"  {label}: {found.log_evidence:.1f} +/- {found.uncertainty:.1f}{', converged' * found.converged}")
+            state = ", converged" if found.converged else ""
+            lines.append(f"  {label}: {found.log_evidence:.1f} +/- {found.uncertainty:.1f}{state}")
+        for line in lines if lines != self._shown else ():
+            say(line)
+        self._shown = lines
 
 
 def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:

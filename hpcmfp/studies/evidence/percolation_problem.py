@@ -13,6 +13,7 @@ from hpcmfp.config import strict_json
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.percolation import Model
+from hpcmfp.percolation.ranges import Candidate
 from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
 from hpcmfp.studies.evidence.fields_section import identity_of, stored_arrays
 from hpcmfp.studies.evidence.model_section import expand_candidates, labels_of, settings_of
@@ -49,6 +50,7 @@ class PercolationProblem:
             say(note)
         self.estimator: EstimatorSection = config.estimator
         self._listed = listed
+        self._lenders: list[Candidate] = []  # of their settings to the rules, in the side studies too
         self._take_up(recordings, bool(recordings.replicates.counts(False).any()))
         self.held_out_gaps = self._held_out_gaps()
 
@@ -71,7 +73,8 @@ class PercolationProblem:
             self.candidates, self.replicates, self.fields, estimator.state_budget, estimator.beam_width
         )
         followers = [candidate for model, candidate in enumerate(self.candidates) if self.sip.can_follow(model)]
-        self.rules = rule_models(self._rules, followers, self.replicates, self.fields)
+        self._lenders = self._lenders or followers
+        self.rules = rule_models(self._rules, self._lenders, self.replicates, self.fields)
         self.labels = labels_of(self.candidates) + [{"label": label} for label in self.rules]
         self.originals = self.sip.originals + list(range(len(self.sip), len(self.labels)))
         self.member_seconds = self.sip.member_seconds + sum(rule.member_seconds for rule in self.rules.values())

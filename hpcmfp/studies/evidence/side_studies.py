@@ -36,9 +36,8 @@ def _other_flicker(problem: PercolationProblem) -> PercolationProblem | None:
             variant = problem.against(other, group, bool(other.replicates.counts(False).any()))
         except InputError:
             continue
-        if len(variant.labels) == len(problem.labels):
-            variant.estimator = problem.estimator.model_copy(update={"budget": 1.0})  # the first estimates suffice
-            return variant
+        variant.estimator = problem.estimator.model_copy(update={"budget": 1.0})  # the first estimates suffice
+        return variant
     return None
 
 

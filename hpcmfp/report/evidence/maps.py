@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -60,7 +60,7 @@ class MovieMaps:
         self.fields = fields
         self.notes = notes
         self._index = index
-        self._has_own_field = not (replicates.one_field and index)
+        self._shares_its_field = replicates.one_field
         self._gaps = slice(*replicates.first_gaps[index : index + 2])
         self._title = f"movie {index + 1}" if len(replicates) > 1 else "the movie"
         self._from_front = " The 3D lattice is seen from the front." * (len(self.lattice.shape) == 3)
@@ -85,10 +85,6 @@ class MovieMaps:
         ranges = {key: value["between"] for key, value in settings.items() if isinstance(value, dict)}
         middles = {key: entry[key] or math.sqrt(math.prod(ends)) for key, ends in ranges.items()}
         return Model.model_validate(settings | middles)
-
-    @cached_property
-    def _view(self) -> View:
-        return View(self.lattice, np.isfinite(from_front(self.movie.arrival_frames())))
 
     def _draw_runs(self, runs: list[np.ndarray], titles: list[str], figure: "Figure") -> None:
         """From each run's `arrival_frames`."""
@@ -161,7 +157,8 @@ class MovieMaps:
         yield Plot("next-steps", caption, self._draw_next_steps)
 
     def _draw_costs(self, models: dict[int, Entry], scores: np.ndarray, figure: "Figure") -> None:
-        movie, view = self.movie, self._view
+        movie = self.movie
+        view = View(self.lattice, np.isfinite(from_front(movie.arrival_frames())))
         costs = -scores[movie.event_gaps][:, list(models)].T / np.diff(movie.starts)[movie.event_gaps]
         panels = view.panels(figure, len(models))
         low, high = np.nanpercentile(np.where(np.isfinite(costs), costs, np.nan), [2, 99.5])
@@ -191,7 +188,8 @@ class MovieMaps:
     def _draw_field(self, mean: np.ndarray, sd: np.ndarray, prior: np.ndarray, layer: tuple, figure: "Figure") -> None:
         from matplotlib.colors import CenteredNorm
 
-        panels = self._view.panels(figure, 3, below=0.6)
+        view = View(self.lattice, from_front(np.isfinite(mean), np.logical_or))
+        panels = view.panels(figure, 3, below=0.6)
         change = 100 * (mean / prior - 1)
         usual = np.nanpercentile([mean, sd, np.abs(change)], 99, axis=range(1, mean.ndim + 1))
         shown: list[tuple[np.ndarray, str, str, dict[str, Any]]] = [
@@ -202,12 +200,12 @@ class MovieMaps:
         for axes, (values, title, unit, style) in zip(panels, shown, strict=True):
             axes.set(title=title, facecolor="0.9")
             figure.colorbar(
-                self._view.show(axes, values[layer], **style), location="bottom", label=unit, extend="max", aspect=14
+                view.show(axes, values[layer], **style), location="bottom", label=unit, extend="max", aspect=14
             )
 
     def entry_pressures(self, index: int, model: Entry) -> Iterator[Section]:
         """Under one model."""
-        if self.fields.fixed or not self._has_own_field:
+        if self.fields.fixed or (self._shares_its_field and self._index):
             return
         if "sweeps" not in model:
             yield Section("Entry pressures", ['Only method = "annealed" infers the entry pressures.'], terminal=False)
@@ -219,10 +217,8 @@ class MovieMaps:
         if not learned.any():
             return
         mean, sd = np.where(learned, moments, np.nan)
-        caption = (
-            f"The entry pressures that {self._title} implies under {model['label']}. "
-            "The movie tells nothing of the grey blocks."
-        )
+        implies = "the movies imply" if self._shares_its_field else f"{self._title} implies"
+        caption = f"The entry pressures that {implies} under {model['label']}. Nothing is learnt of the grey blocks."
         layer: tuple = ()
         if learned.ndim == 3:
             layer = (..., int(learned.sum(axis=(0, 1)).argmax()))

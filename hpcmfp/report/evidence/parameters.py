@@ -17,22 +17,24 @@ if TYPE_CHECKING:
 
 _COLUMNS, _MOST_PANELS = 4, 24
 _WIDEST_PANEL = 3.4  # inches: one column of a journal
-_BINS = 24
+_BINS, _SMOOTHING = 96, 3.5  # a kernel's sd, in bins: about a quarter of a normal posterior's
 
 
 def _density(axes: "Axes", draws: np.ndarray, limits: list[float] | None) -> None:
     """A setting with a range is drawn on a log axis, on which its prior is flat."""
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+    from scipy.ndimage import gaussian_filter1d
 
     values = np.log(draws) if limits else draws
     span = np.quantile(values, [0.001, 0.999])
     heights, edges = np.histogram(values, _BINS, range=tuple(span), density=True)
-    axes.stairs(heights, np.exp(edges) if limits else edges, fill=True, label="posterior")
+    middles = (edges[1:] + edges[:-1]) / 2
+    axes.fill_between(np.exp(middles) if limits else middles, gaussian_filter1d(heights, _SMOOTHING), linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if limits:
         margin = 0.15 * np.ptp(span)
         axes.set(xscale="log", xlim=np.exp([span[0] - margin, span[1] + margin]))
-        axes.stairs([1 / np.ptp(np.log(limits))], limits, color="C1", linewidth=1, label="prior")
+        axes.stairs([1 / np.ptp(np.log(limits))], limits, color="C1", linewidth=1)
         axes.xaxis.set_major_locator(LogLocator(numticks=5) if np.ptp(span) > 4 else _round_values(*axes.get_xlim()))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(NullLocator())
@@ -56,7 +58,7 @@ def _draw(store: Store, shown: list[tuple[int, Entry, str]], figure: "Figure") -
         interval = model["parameters"][name]
         axes.axvspan(interval["lower"], interval["upper"], color="0.9", zorder=0)
         axes.axvline(interval["median"], color="k", linewidth=0.8)
-        axes.set(xlabel=literal(name), yticks=[])
+        axes.set(xlabel=literal(name), yticks=[], ylim=(0, None))
         axes.set_title(textwrap.fill(literal(model["label"]), 130 // max(columns, 2)), fontsize="small")
     for axes in panels[::columns]:
         axes.set_ylabel("posterior density")
@@ -74,7 +76,7 @@ def section(store: Store, models: list[Entry]) -> Iterator[Section]:
         columns[heading] = [model["parameters"][name][key] for _, model, name in found]
     table = Table("parameters", "Each parameter's posterior median, and its 95% interval.", columns)
     shown = found[:_MOST_PANELS]
-    caption = "The posterior of each parameter. The line is its median, and the shading its 95% interval."
+    caption = "The posterior density of each parameter, smoothed from its draws. The line is its median, and the shading its 95% interval."
     caption += " An orange line is a log-uniform prior." * any("c" in model for _, model, _ in shown)
     caption += f" The first {len(shown)} of {len(found)} are shown." * (len(shown) < len(found))
     height = 0.3 + 1.7 * -(-len(shown) // _COLUMNS)

@@ -17,25 +17,27 @@ if TYPE_CHECKING:
 
 _COLUMNS, _MOST_PANELS = 4, 24
 _WIDEST_PANEL = 3.4  # inches: one column of a journal
-_BINS, _SMOOTHING = 96, 3.5  # a kernel's sd, in bins: about a quarter of a normal posterior's
+_BINS, _BINS_IN_AN_SD = 128, 16  # of a normal posterior
+_MARGIN = 0.15  # of the draws' span, on each side
 
 
-def _density(axes: "Axes", draws: np.ndarray, limits: list[float] | None) -> None:
+def _density(axes: "Axes", draws: np.ndarray, effective: float, limits: list[float] | None) -> None:
     """A setting with a range is drawn on a log axis, on which its prior is flat."""
-    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+    from matplotlib.ticker import MaxNLocator, NullLocator
     from scipy.ndimage import gaussian_filter1d
 
     values = np.log(draws) if limits else draws
     span = np.quantile(values, [0.001, 0.999])
-    heights, edges = np.histogram(values, _BINS, range=tuple(span), density=True)
+    shown = span + _MARGIN * np.ptp(span) * np.array([-1, 1])
+    heights, edges = np.histogram(values, _BINS, tuple(shown.clip(*np.log(limits)) if limits else span), density=True)
+    heights = gaussian_filter1d(heights, _BINS_IN_AN_SD * effective**-0.2)  # Scott's rule
     middles = (edges[1:] + edges[:-1]) / 2
-    axes.fill_between(np.exp(middles) if limits else middles, gaussian_filter1d(heights, _SMOOTHING), linewidth=0)
+    axes.fill_between(np.exp(middles) if limits else middles, heights, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if limits:
-        margin = 0.15 * np.ptp(span)
-        axes.set(xscale="log", xlim=np.exp([span[0] - margin, span[1] + margin]))
+        axes.set(xscale="log", xlim=np.exp(shown))
         axes.stairs([1 / np.ptp(np.log(limits))], limits, color="C1", linewidth=1)
-        axes.xaxis.set_major_locator(LogLocator(numticks=5) if np.ptp(span) > 4 else _round_values(*axes.get_xlim()))
+        axes.xaxis.set_major_locator(_round_values(*np.exp(shown)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_locator(NullLocator())
 
@@ -43,7 +45,9 @@ def _density(axes: "Axes", draws: np.ndarray, limits: list[float] | None) -> Non
 def _round_values(low: float, high: float) -> Any:
     from matplotlib.ticker import LogLocator, MaxNLocator
 
-    return LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)) if high > 5 * low else MaxNLocator(4)
+    if high < 5 * low:
+        return MaxNLocator(4)
+    return LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3) if high < 300 * low else (1,))
 
 
 def _draw(store: Store, shown: list[tuple[int, Entry, str]], figure: "Figure") -> None:
@@ -54,7 +58,9 @@ def _draw(store: Store, shown: list[tuple[int, Entry, str]], figure: "Figure") -
     panels = figure.subplots(-(-len(shown) // columns), columns, squeeze=False).ravel()
     for axes, (index, model, name) in zip(panels, shown, strict=False):
         limits = settings[name][index]["between"] if "c" in model else None
-        _density(axes, draws[(owners == index) & (names == name)][0], limits)
+        _density(
+            axes, draws[(owners == index) & (names == name)][0], model.get("effective_draws", draws.shape[1]), limits
+        )
         interval = model["parameters"][name]
         axes.axvspan(interval["lower"], interval["upper"], color="0.9", zorder=0)
         axes.axvline(interval["median"], color="k", linewidth=0.8)
@@ -76,7 +82,7 @@ def section(store: Store, models: list[Entry]) -> Iterator[Section]:
         columns[heading] = [model["parameters"][name][key] for _, model, name in found]
     table = Table("parameters", "Each parameter's posterior median, and its 95% interval.", columns)
     shown = found[:_MOST_PANELS]
-    caption = "The posterior density of each parameter, smoothed from its draws. The line is its median, and the shading its 95% interval."
+    caption = "Each parameter's smoothed posterior density. The line is its median, and the shading its 95% interval."
     caption += " An orange line is a log-uniform prior." * any("c" in model for _, model, _ in shown)
     caption += f" The first {len(shown)} of {len(found)} are shown." * (len(shown) < len(found))
     height = 0.3 + 1.7 * -(-len(shown) // _COLUMNS)

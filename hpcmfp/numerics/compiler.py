@@ -1,58 +1,28 @@
-"""Changes to how numba compiles this package's functions, which about halve the time that it takes.
+"""Changes to how numba compiles this package's functions, which more than halve the time that it takes.
 
 They use numba's private names, and leave other packages' functions alone.
 """
 
 import gc
 from collections import Counter
+from contextlib import ExitStack
 from typing import Any
 
-import llvmlite.binding as llvm
 from numba import types
 from numba.core import ir
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import register_pass
 from numba.core.datamodel.models import TupleModel
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering
+from numba.core.types.functions import BaseFunction
 from numba.extending import register_model
 
-_WRAPPERS = "_ZN7cpython", "cfunc."  # how numba names the ways into a function from outside
+from hpcmfp.numerics.optimiser import KernelLibrary
+
 _DEFAULT_FLAGS = Flags().values()
-
-
-class _Library(JITCodeLibrary):
-    """The code of one function, and of all that it calls.
-
-    numba optimises every function and turns it into machine code, and then does both again within each caller.
-    Here a function that Python cannot call is only simplified, and waits for its kernel.
-    """
-
-    _is_entry_point = False
-
-    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
-        module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            self._is_entry_point |= function.name.startswith(_WRAPPERS)
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
-
-    def _optimize_final_module(self) -> None:
-        if self._is_entry_point:
-            passes, builder = self._codegen._module_pass_manager()
-            passes.run(self._final_module, builder)
-
-    def _finalize_final_module(self) -> None:
-        if self._is_entry_point:
-            super()._finalize_final_module()
-            return
-        # numba next writes to the function's environment, so that one variable must exist.
-        variables = (str(variable) for variable in self._final_module.global_variables if "NumbaEnv" in variable.name)
-        self._codegen._engine._ee.add_module(llvm.parse_assembly("\n".join(variables)))
-        self._finalized = True
+_SIGNATURES: dict[Any, Any] = {}
 
 
 class _WholeTupleModel(TupleModel):
@@ -116,6 +86,17 @@ class _Flags(Flags):
         return _DEFAULT_FLAGS | self._values
 
 
+def _remembered_call_type(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+    """numba tries every template for each `+` or index. A built-in one's answer depends on the types alone."""
+    key = function, tuple(arguments), tuple(dict(keywords).items())
+    if key in _SIGNATURES:
+        return _SIGNATURES[key]
+    signature = BaseFunction.get_call_type(function, context, arguments, keywords)
+    if function.get_impl_key(signature) is function.typing_key:
+        _SIGNATURES[key] = signature
+    return signature
+
+
 class KernelCompiler(Compiler):
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
@@ -124,19 +105,18 @@ class KernelCompiler(Compiler):
         return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
-        """numba holds its global lock meanwhile, so no other thread sees the swapped class."""
+        """numba holds its global lock meanwhile, so no other thread compiles with what is swapped here."""
         self.state.flags = _Flags(self.state.flags)
         codegen = self.state.targetctx.codegen()
-        usual = codegen._library_class
-        collecting = gc.isenabled()
-        codegen._library_class = _Library
-        gc.disable()  # it would walk the growing heap again and again
-        try:
+        with ExitStack() as undo:
+            undo.callback(setattr, codegen, "_library_class", codegen._library_class)
+            codegen._library_class = KernelLibrary
+            undo.callback(setattr, types.Function, "get_call_type", types.Function.get_call_type)
+            types.Function.get_call_type = _remembered_call_type
+            if gc.isenabled():
+                undo.callback(gc.enable)
+                gc.disable()  # it would walk the growing heap again and again
             return super().compile_extra(function)
-        finally:
-            codegen._library_class = usual
-            if collecting:
-                gc.enable()
 
 
 def _plain(numba_type: Any) -> Any:

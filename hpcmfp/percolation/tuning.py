@@ -7,7 +7,7 @@
 BYTES_PER_STATE = 16_384
 
 # The table of one kernel call. It holds enough members to hide Python's overhead, and stays within the CPU's cache.
-TABLE_BYTES = 4 << 20
+TABLE_BYTES = 3 << 19
 
 # Of the tree that groups spans. It equals the queries that are compared at once, so most groups have none left over.
 TREE_BRANCHES = 3

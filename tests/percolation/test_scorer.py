@@ -93,7 +93,7 @@ def test_strays_are_counted_in_sampled_gaps():
 def test_span_sums_match_numpy(seed, sets, by_sorting):
     random = np.random.default_rng(seed)
     table = np.full((2, 20 + 4 * sets, 8), np.nan)
-    table[:, :20] = random.uniform(1, 2, (2, 20, 8))
+    table[:, :20] = random.uniform(1, 2, (2, 20, 8)) + random.choice([0, 0.3]) * np.arange(20)[:, None]
     starts = np.sort(random.integers(0, sets, 30))
     spans = Spans(random.integers(0, 20, 30), starts, random.integers(starts, sets) + 1)
     queries = random.integers(0, 20, sets)

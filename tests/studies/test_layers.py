@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hpcmfp.batch.store.store import Store
 from hpcmfp.config import validate
 from hpcmfp.errors import InputError
-from hpcmfp.studies.evidence.fields_section import FieldsSection, identity_of, methods_sentence
+from hpcmfp.studies.evidence.fields_section import FieldsSection, identity_of
 from tests.support import as_json, refusal, succeed
 
 LABELS = np.ones((24, 15), np.uint8)
@@ -91,7 +90,9 @@ def test_gas_pools_under_a_seal_and_the_layers_explain_it():
         succeed("run", f"{name}.toml", "--out", name)
     layered, even = (as_json("report", name)["models"][0] for name in ("study", "even"))
     assert layered["log_evidence"] > even["log_evidence"] + 20
-    assert "(1, 5), (40, 3)" in methods_sentence(Store(Path("study")).attributes, "", "")
+    Path("map.npy").unlink()
+    succeed("report", "study")
+    assert "(1, 5), (40, 3)" in next(Path().rglob("*.html")).read_text()
 
     np.save("map.npy", np.roll(LABELS, 1, axis=0))
     assert "fields" in refusal("run", "study.toml", "--out", "study")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.numerics.jit import inline, kernel, unsigned, whole
-from hpcmfp.numerics.lanes import LANES, Lanes, add_where, load, splat, store
+from hpcmfp.numerics.lanes import LANES, Lanes, add_where, lane_min, load, splat, store
 from hpcmfp.numerics.vector_math import maximum, minimum
 from hpcmfp.percolation import tuning
 from hpcmfp.percolation.plan.cover import Cover
@@ -64,7 +64,30 @@ def part_below(value: Lanes, limit: Lanes, running: Lanes) -> Lanes:
 
 
 @inline
-def _add_to_three(rows: np.ndarray, sites: np.ndarray, group: Any, queries: np.ndarray, query: int, row: int) -> None:
+def _find_horizons(rows: np.ndarray, queries: np.ndarray, least_from: np.ndarray, horizons: np.ndarray) -> None:
+    """For each query, the row from which on no lane has a value under its own.
+
+    Rows go down the lattice, and thresholds rise with depth. So a buoyant finger's old frontier is past the horizon.
+    """
+    least = splat(np.inf)
+    for row in range(len(least_from) - 1, -1, -1):
+        least = minimum(least, load(rows, row))
+        least_from[unsigned(row)] = lane_min(least)
+    for query in range(len(queries)):
+        limit = -lane_min(0.0 - load(rows, queries[query]))
+        row = 0
+        left = len(least_from)
+        while left > 1:  # a binary search without branches
+            half = left >> 1
+            row += half * (least_from[unsigned(row + half)] < limit)
+            left -= half
+        horizons[query] = row + 1
+
+
+@inline
+def _add_to_three(
+    rows: np.ndarray, sites: np.ndarray, group: Any, queries: np.ndarray, query: int, row: int, horizon: int
+) -> None:
     """Three sums and their limits are as many as AVX2's registers hold."""
     limit0 = load(rows, queries[unsigned(query)])
     limit1 = load(rows, queries[unsigned(query + 1)])
@@ -73,7 +96,10 @@ def _add_to_three(rows: np.ndarray, sites: np.ndarray, group: Any, queries: np.n
     sum1 = load(rows, row + 1)
     sum2 = load(rows, row + 2)
     for index in _site_range(group):
-        value = load(rows, sites[unsigned(index)])
+        site = sites[unsigned(index)]
+        if site >= horizon:
+            break
+        value = load(rows, site)
         sum0 = part_below(value, limit0, sum0)
         sum1 = part_below(value, limit1, sum1)
         sum2 = part_below(value, limit2, sum2)
@@ -83,15 +109,19 @@ def _add_to_three(rows: np.ndarray, sites: np.ndarray, group: Any, queries: np.n
 
 
 @kernel
-def _sum_below_by_pairs(table: np.ndarray, cover: Cover, queries: np.ndarray, first_row: int) -> None:
+def _sum_below_by_pairs(table: np.ndarray, cover: Cover, queries: np.ndarray, site_rows: int, first_row: int) -> None:
+    least_from = np.empty(site_rows)
+    horizons = np.empty(len(queries), np.int64)
     for batch in range(len(table)):
         rows = table[batch]
+        _find_horizons(rows, queries, least_from, horizons)
         for query in range(len(queries)):
             store(rows, first_row + query, 0.0)
         for group in cover.groups:
             first_single = group.stop - (group.stop - group.start) % 3
             for query in range(group.start, first_single, 3):
-                _add_to_three(rows, cover.sites, group, queries, query, first_row + query)
+                horizon = max(max(horizons[query], horizons[query + 1]), horizons[query + 2])
+                _add_to_three(rows, cover.sites, group, queries, query, first_row + query, horizon)
             for query in range(first_single, group.stop):
                 limit = load(rows, queries[unsigned(query)])
                 below = load(rows, first_row + query)
@@ -136,7 +166,7 @@ def _sum_below_in_order(
 def sum_below(table: np.ndarray, spans: Spans, cover: Cover, queries: np.ndarray, first_row: int) -> None:
     """For each query, sum the values under that of row `queries[i]`, over the spans that cover position i."""
     if (spans.stops - spans.starts).sum() <= tuning.SORTING_PAYS_FROM * (len(spans.sites) + len(queries)):
-        _sum_below_by_pairs(table, cover, queries, first_row)
+        _sum_below_by_pairs(table, cover, queries, int(spans.sites.max(initial=-1)) + 1, first_row)
         return
     rows = np.concatenate([spans.sites, queries])
     sums = np.empty(len(queries))

@@ -18,7 +18,7 @@ class Cover(NamedTuple):
     """A group's sites are in every set from its `start` up to its `stop`. A set is the union of such groups."""
 
     groups: np.ndarray  # of GROUP, by start
-    sites: np.ndarray
+    sites: np.ndarray  # ascending within each group
 
     @classmethod
     def of(cls, spans: Spans) -> Self:

@@ -215,6 +215,17 @@ def joint_plan(replicates: Replicates, rules: Rules, state_budget: int = STATE_B
     return _link(replicates, rules, gaps, frontiers, parts)
 
 
+def _selecting_bulks(graph: GapGraph) -> list[int]:
+    """Those that may be on the frontier that a step chooses from. Only they need sums below."""
+    if graph.invasions > 1 or graph.mobility:
+        return list(range(graph.bulks))
+    source = graph.invasions + graph.losses
+    beside_losses = graph.links[graph.link_starts[graph.invasions] : graph.link_starts[source]].tolist()
+    parts = {source, *(node for node in beside_losses if node > source)}  # any other joins only through the invasion
+    cells = (graph.cells[graph.cell_starts[part] : graph.cell_starts[part + 1]].tolist() for part in parts)
+    return [cell - graph.singles for own in cells for cell in own if cell >= graph.singles]
+
+
 def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: SpanBuilder, parts: SpanBuilder) -> Plan:
     """Lay out the table, and tell each gap where its inputs are."""
     frontier_spans, bulk_positions = frontiers.finish()
@@ -223,7 +234,7 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
     sites = np.unique(np.concatenate([frontier_spans.sites, part_spans.sites, *lone_sites]))
     query_starts = np.zeros(len(bulk_positions) + 1, np.int64)
     for gap in gaps:
-        query_starts[bulk_positions[gap.bulks] + 1] = gap.graph.invasions
+        query_starts[bulk_positions[gap.bulks][_selecting_bulks(gap.graph)] + 1] = gap.graph.invasions
     query_starts = np.cumsum(query_starts)
     bulks = len(bulk_positions)
     extra = int(rules.reinvasion)
@@ -239,9 +250,9 @@ def _link(replicates: Replicates, rules: Rules, gaps: list[_Gap], frontiers: Spa
         pieces = [singles]
         for position in bulk_positions[gap.bulks].tolist():
             own = np.arange(query_starts[position], query_starts[position + 1])
-            queries[own] = singles[: gap.graph.invasions]
+            queries[own] = singles[: len(own)]
             pieces += [np.array([rows.total + position, (rows.lowest if extra else rows.total) + position])]
-            pieces += [rows.below + own]
+            pieces += [rows.below + own if len(own) else singles[:1]]  # that stand-in is never read
         if rules.reinvasion:
             pieces += [rows.terminal + sites.searchsorted(gap.losses), rows.highest + part_positions[gap.parts]]
         linked.append(LinkedGap(gap.number, gap.graph, np.concatenate(pieces)))

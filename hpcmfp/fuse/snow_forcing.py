@@ -43,7 +43,7 @@ def _year_angle(time: np.ndarray) -> np.ndarray:
     """From the March equinox."""
     year = time.astype("M8[Y]")
     day = (time.astype("M8[D]") - year).astype(int) + 1
-    length = ((year + 1).astype("M8[D]") - year).astype(int)
+    length = ((year + np.timedelta64(1, "Y")).astype("M8[D]") - year).astype(int)
     equinox = 80 + (length - 365)
     return 2 * np.pi * (day - equinox) / length
 

@@ -51,7 +51,7 @@ def _compile_each_kernel_once(tmp_path_factory):
         if locks is None or kernel.stats.cache_path is None:
             return compile_or_load(kernel, signature)
         with global_compiler_lock, (locks / f"{kernel.__module__}.{kernel.__name__}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.lockf(lock, fcntl.LOCK_EX)
             return compile_or_load(kernel, signature)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
-from hpcmfp.numerics.log_mean_exp import LogMeanExp
+from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
 from hpcmfp.percolation import Fields, ImpossibleMovie, Lattice, Model, Movie, Scorer, make_plan
 from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.growth.integration import integrate
@@ -193,3 +193,30 @@ def test_a_prediction_goes_on_from_the_movie_s_ages():
     runs = [mine.simulate(0, {"beta": 50.0}, [1], seed, initial=frames[-1]) for seed in range(10)]
     assert {run.blocks[0] for run in runs} == {3}
     assert {mine.simulate(0, {"beta": 50.0}, [1], seed).blocks[0] for seed in range(10)} == {3, 5}
+
+
+@pytest.mark.parametrize("rule", [OLDER, WEAKEST])
+def test_a_movie_in_which_nothing_happens_is_certain(rule):
+    movie = Movie.from_frames(np.zeros((3, *SMALL.shape), bool))
+    assert refine(model_of(rule, movie).refinement(), 0.1).estimate.log_evidence == pytest.approx(0, abs=0.05)
+    assert baselines(Replicates.single(movie, SMALL), Model(), 0)["uniform growth"].estimate.log_evidence == 0
+
+
+@pytest.mark.parametrize("one_field", [False, True])
+def test_replicates_have_their_own_fields_or_share_one(one_field):
+    rule = GrowthRule(lambda block: -2.0 * block.threshold)
+    movie = rule.simulate(SMALL, [2, 3])
+    once = model_of(rule, movie).log_likelihood(np.arange(20_000))
+    twice = RuleModel(rule, "mine", Replicates((movie, movie), (SMALL, SMALL), one_field), Model(), Fields())
+    expected = log_mean_exp(2 * once) if one_field else 2 * log_mean_exp(once)
+    found = refine(twice.refinement(), 0.7).estimate
+    assert found.log_evidence == pytest.approx(expected, abs=found.uncertainty + 0.3)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [GrowthRule(lambda block, beta: -math.inf, OLDER.prior), GrowthRule(lambda block: -math.inf * block.threshold)],
+)
+def test_a_rule_that_forbids_the_movie_has_no_evidence(rule):
+    found = refine(model_of(rule, OLDER.simulate(SMALL, [2, 1], {"beta": 0.0})).refinement(), 1.0)
+    assert found.estimate.log_evidence == found.trace.log_probability.sum() == -math.inf

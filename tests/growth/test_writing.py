@@ -13,12 +13,14 @@ import pytest
 from scipy import stats
 
 from hpcmfp.errors import InputError
-from hpcmfp.percolation import Fields, Lattice, Model
+from hpcmfp.percolation import Fields, Lattice, Model, Movie
 from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.rule_baselines import BASELINES
 from hpcmfp.studies.evidence.rule_model import RuleModel
 from tests.growth.by_definition import Cell
+from tests.growth.rounds import refine
+from tests.support import blocks
 
 LATTICE = Lattice((7, 6), [3, 2])
 
@@ -112,3 +114,13 @@ def test_wrong_arguments_are_refused():
         BASELINES["growth by age"].simulate(LATTICE, [1])
     with pytest.raises(InputError, match="returned inf"):
         GrowthRule(lambda block: 1 / block.age).simulate(LATTICE, [1])
+
+
+def test_the_manual_s_rule_is_recovered_from_its_own_movie():
+    namespace = {}
+    for script in blocks("docs/evidence/rules.md", "python"):
+        exec(script, namespace)
+    made = Movie.from_frames(np.load("older.npy"))
+    model = RuleModel(namespace["older"], "older", Replicates.single(made, namespace["cell"]), Model(), Fields())
+    lower, upper = np.quantile(refine(model.refinement(), 1.0).parameters["beta"], [0.025, 0.975])
+    assert 0.05 < lower < 0.1 < upper < 0.15

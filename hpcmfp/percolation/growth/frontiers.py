@@ -56,7 +56,7 @@ class _Pairs(NamedTuple):
 
 
 def _rows_to_nodes(stays: Stays, first_row: int) -> _Pairs:
-    """The nodes are those of `weights.new_tree`."""
+    """The nodes are those of `weights._new_tree`."""
     positions = len(stays.position_gaps)
     rows = first_row + stays.rows
     if stays.reads_age:

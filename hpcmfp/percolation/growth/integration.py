@@ -26,6 +26,8 @@ _GOOD_SHARE = 0.5  # the same without tempering, at which a proposal is kept
 _MOST_BATCHES = 60
 _PATIENCE = 3  # batches that need no tempering, and yet are not good
 _CHECKED_FRAMES = 64
+_MOST_BIAS = 10  # of a sampled gap, in sds of its logarithm
+_NOISY = 10  # nats of error, beside which more points for the earlier frames would be wasted
 _BLUR = 0.2  # of the draws, in sds, since they come from a few hundred points
 
 # From (point, parameter) scores and a random key to ln P as (gap, point). The first point steers any sampling.
@@ -186,8 +188,10 @@ def mean_of_repeats(by_gap: np.ndarray) -> tuple[np.ndarray, float, float]:
     variances = by_gap.var(axis=0, ddof=1)
     freedom = (repeats - 1) * variances.sum() ** 2 / (variances**2).sum()  # Welch and Satterthwaite
     error = stdtrit(freedom, 0.975) * np.sqrt(variances.sum() / repeats)
-    # A lognormal estimate is low by half its variance. Averaging helps only while that is small.
-    return means, float(error), float(variances @ np.minimum((1 + variances) / repeats, 1) / 2)
+    # A mean of lognormal estimates is low by half its variance, while that is small. A beam that is far too narrow
+    # misses the heaviest orderings in every repeat, and was found to be low by up to about twice the variance.
+    biases = variances * np.minimum((1 + variances) / (2 * repeats), 2)
+    return means, float(error), float(np.minimum(biases, _MOST_BIAS * np.sqrt(variances)).sum())
 
 
 def _draws(batches: list[_Batch], log_weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -227,7 +231,7 @@ def integrate(
         bias += volumes.var(ddof=1) / 2
     else:
         error = np.inf
-    increments = sampler.increments(2 + 2 * dimensions)
+    increments = sampler.increments(2 + 2 * dimensions if error < _NOISY else 0)
     increments = adding_up_to(log_evidence, increments, np.abs(increments))
     points = sum(len(batch.scores) for batch in sampler.batches)
     draws = _draws(alive, log_weights.ravel(), random)

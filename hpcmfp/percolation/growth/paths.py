@@ -11,7 +11,6 @@ import numpy as np
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import allocating, inline, kernel, routine
 from hpcmfp.numerics.lanes import lane_sum
-from hpcmfp.percolation.growth.extended import zero
 from hpcmfp.percolation.growth.layout import Gaps
 from hpcmfp.percolation.growth.orderings import TURN
 from hpcmfp.percolation.growth.steps import (
@@ -21,16 +20,17 @@ from hpcmfp.percolation.growth.steps import (
     chance_of,
     count_neighbours,
     expand,
-    frontier_total,
+    go_to,
     new_walk,
     single_row,
     start,
+    total_frontier,
 )
 from hpcmfp.percolation.growth.weights import Weights
 from hpcmfp.percolation.laws import LAW_ROWS, LOSS_REFUND
 from hpcmfp.percolation.plan.moves import layer_count
 from hpcmfp.percolation.plan.records import HEADER_WORDS, RELEASE, SELECT, event_and_child, header_at, record_length
-from hpcmfp.percolation.plan.search import NOTHING, adopt, forget_children
+from hpcmfp.percolation.plan.search import NOTHING, forget_children
 
 KEEPS = LAW_ROWS  # after the rows of a law: the steps that could have lost a block, and did not
 
@@ -66,12 +66,6 @@ def _child_of_turn(walk: Walk, children: int, turn: np.ndarray) -> int:
 
 
 @routine
-def _go_to(walk: Walk, layer: int, child: int) -> None:
-    walk.chosen[0] = child
-    adopt(walk.search, layer, walk.chosen, 1)
-
-
-@routine
 def _log_ratio(walk: Walk, stretch: _Stretch, turns: np.ndarray, layers: range, random: np.ndarray) -> float:
     """ln of the turns' probability over that of proposing them. With a `random` state they are drawn first."""
     graph = walk.graph
@@ -101,7 +95,7 @@ def _log_ratio(walk: Walk, stretch: _Stretch, turns: np.ndarray, layers: range, 
         turns[layer].event = walk.search.children[taken].event
         turns[layer].anchor = walk.search.children[taken].anchor
         losses -= turns[layer].event >= graph.invasions
-        _go_to(walk, layer, taken)
+        go_to(walk, layer, taken)
     return total if may_leave_losses or not losses else -np.inf
 
 
@@ -147,8 +141,9 @@ def _draw_record(walk: Walk, child: int, done: np.ndarray, random: np.ndarray) -
             event, reached = event_and_child(walk.graph, walk.code, record, move)
             if reached == child:
                 count_neighbours(walk, done, 1)
-                total = frontier_total(walk, record, 0) if header.operation == SELECT else zero()
-                chance = lane_sum(chance_of(walk, header, event, 0, total))
+                if header.operation == SELECT:
+                    total_frontier(walk, record)
+                chance = lane_sum(chance_of(walk, header, event, 0))
                 count_neighbours(walk, done, -1)
                 chances += chance
                 if chosen == NOTHING or next_uniform(random) * chances < chance:
@@ -190,7 +185,7 @@ def _take(walk: Walk, layer: int, turns: np.ndarray, gap: int, choices: Choices,
         choices.gaps[choices.counts[0]] = gap
         choices.counts[0] += 1
         count_neighbours(walk, done, -1)
-    _go_to(walk, layer, child)
+    go_to(walk, layer, child)
 
 
 @allocating

@@ -25,7 +25,8 @@ from hpcmfp.percolation.ranges import Range
 _WIDTHS = np.unique(np.round(2 ** np.arange(1, 14.5, 0.5)).astype(np.int64))
 # A pass may cost as much as a beam of some width, and so many states of a small gap besides.
 _USUAL_WIDTH, _USUAL_SPARE_WORK = 8, 5e4
-_ROUGH_WIDTH, _ROUGH_SPARE_WORK = 2, 2e3
+_ROUGH_WIDTH, _ROUGH_SPARE_WORK = 2, (2e3, 3e4)  # between these, by the length of the movie
+_ROUGH_WORK_FOR_EACH_STEP = 30
 _STATE_OVERHEAD = 30  # a state costs as much as this many of its singles
 _MOST_VALUES = 1 << 23  # rows of singles times columns, in one pass
 
@@ -65,7 +66,8 @@ class RuleScorer:
         self._beams: dict[int, Beams] = {}
         self.has_hidden_field = len(self.census.field_blocks) > 0 and not fields.fixed
         self.usual_width = self.width_for(_USUAL_SPARE_WORK + self.work(_USUAL_WIDTH))
-        self.rough_width = self.width_for(_ROUGH_SPARE_WORK + self.work(_ROUGH_WIDTH))
+        spare = np.clip(_ROUGH_WORK_FOR_EACH_STEP * layout.gaps.records["invasions"].sum(), *_ROUGH_SPARE_WORK)
+        self.rough_width = self.width_for(spare + self.work(_ROUGH_WIDTH))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "tabulator"}

@@ -27,6 +27,7 @@ class Weights(NamedTuple):
     first_variants: np.ndarray
     variants: np.ndarray
     counts_neighbours: bool
+    tallies: np.ndarray  # scratch space: a zero for each row
 
 
 class Stays(NamedTuple):
@@ -55,12 +56,12 @@ class Kinds(NamedTuple):
 
 
 @inline
-def add_to(weights: np.ndarray, index: int, weight: Weight) -> None:
+def _add_to(weights: np.ndarray, index: int, weight: Weight) -> None:
     write(weights, index, plus(read(weights, index), weight))
 
 
 @kernel
-def new_tree(positions: int, groups: int) -> np.ndarray:
+def _new_tree(positions: int, groups: int) -> np.ndarray:
     """Node n covers the nodes 2n and 2n + 1, and position p is node `positions` + p."""
     tree = np.empty((4 * positions * groups, LANES))
     for index in range(2 * positions * groups):
@@ -79,21 +80,21 @@ def _add_stays(stays: Stays, first: int, last: int, table: np.ndarray, first_row
             for position in range(stays.starts[stay], stays.stops[stay]):
                 aged = (row + stays.position_gaps[position]) * groups
                 for group in range(groups):
-                    add_to(tree, (positions + position) * groups + group, read(table, aged + group))
+                    _add_to(tree, (positions + position) * groups + group, read(table, aged + group))
             continue
         low = positions + stays.starts[stay]
         high = positions + stays.stops[stay]
         while low < high:
             for group in range(groups):
                 if low & 1:
-                    add_to(tree, low * groups + group, read(table, row * groups + group))
+                    _add_to(tree, low * groups + group, read(table, row * groups + group))
                 if high & 1:
-                    add_to(tree, (high - 1) * groups + group, read(table, row * groups + group))
+                    _add_to(tree, (high - 1) * groups + group, read(table, row * groups + group))
             low = (low + 1) >> 1
             high >>= 1
     for node in range(2, 2 * positions if last == len(stays.rows) else 0):
         for group in range(groups):
-            add_to(tree, node * groups + group, read(tree, (node >> 1) * groups + group))
+            _add_to(tree, node * groups + group, read(tree, (node >> 1) * groups + group))
 
 
 class Census:
@@ -150,7 +151,7 @@ class Census:
     def _sort_bulks(self, layout: Layout) -> None:
         spans = layout.spans
         keys = self._keys(spans.sites, layout.stints["gas_neighbours"][spans.sites])
-        order = np.argsort(keys, kind="stable")
+        order = np.lexsort((layout.stints["since"][spans.sites], keys))
         distinct, firsts, kinds = np.unique(keys[order], return_index=True, return_inverse=True)
         since = layout.stints["since"][spans.sites[order]] * self._reads_age
         gaps = layout.position_gaps * self._reads_age
@@ -177,15 +178,18 @@ class Census:
     def weights_from_logs(self, singles: np.ndarray, bulks: np.ndarray) -> Weights:
         """With LANES equal columns."""
         tables = (extend(values.repeat(LANES).reshape(-1, LANES)) for values in (singles, bulks))
-        return Weights(next(tables), next(tables), 1, self._first_variants, self._variants, self._counts_neighbours)
+        return self._weights(next(tables), next(tables), 1)
+
+    def _weights(self, singles: np.ndarray, bulks: np.ndarray, groups: int) -> Weights:
+        tallies = np.zeros(len(self.singles.ages), np.int32)
+        return Weights(singles, bulks, groups, self._first_variants, self._variants, self._counts_neighbours, tallies)
 
     def weights(self, tabulator: Tabulator, parameters: np.ndarray, thresholds: np.ndarray) -> Weights:
         """`parameters` is (column, parameter), for a multiple of LANES columns. `thresholds` is (block, column)."""
         groups = len(parameters) // LANES
-        tree = new_tree(len(self.stays.position_gaps), groups)
+        tree = _new_tree(len(self.stays.position_gaps), groups)
         for kinds, first, last, first_row in self.pieces(len(parameters)):
             table = extend(kinds.log_weights(tabulator, parameters, thresholds))
             _add_stays(self.stays, first, last, table, first_row, tree)
         singles = extend(self.singles.log_weights(tabulator, parameters, thresholds))
-        bulks = tree[len(tree) // 2 :]
-        return Weights(singles, bulks, groups, self._first_variants, self._variants, self._counts_neighbours)
+        return self._weights(singles, tree[len(tree) // 2 :], groups)

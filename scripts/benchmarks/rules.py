@@ -83,17 +83,17 @@ def baseline_costs() -> None:
     growth = {"reinvasion": False, "gravity": 0}
     messy = {"stray_rate": 0.01, "mobility": 0.05, "gravity": 0}
     cases = {
-        "to load the kernels": ([20] * 2, messy),
         "40 steps, in gaps of 2": ([2] * 20, growth),
-        "22,000 steps, atomic": ([1] * 22_000, growth),
         "22,000 steps, in gaps of 200": ([200] * 110, growth),
         "the same with losses, strays and mobility": ([200] * 110, messy),
+        "22,000 steps, atomic": ([1] * 22_000, growth),
     }
     movies = {
         name: (Replicates.single(simulated(steps, 0, **settings), CELL), Model(**settings))
         for name, (steps, settings) in cases.items()
     }
-    for name, (replicates, model) in (movies | {"fingering-growth-only": (_fingering(), Model())}).items():
+    baselines(Replicates.single(simulated([30] * 2, 0), CELL), Model(), 1)  # loads the kernels
+    for name, (replicates, model) in ({"fingering-growth-only": (_fingering(), Model())} | movies).items():
         found, seconds = _timed(partial(baselines, replicates, model, 1))
         print(f"{name}, {len(replicates.movies[0].blocks):,} events: {seconds:.2f} s", flush=True)
         for label, finding in found.items():

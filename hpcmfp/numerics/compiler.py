@@ -15,13 +15,16 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.datamodel.models import TupleModel
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.types.functions import BaseFunction
+from numba.core.untyped_passes import InlineClosureLikes, WithLifting
 from numba.extending import register_model
 
 from hpcmfp.numerics.optimiser import KernelLibrary
 
 _DEFAULT_FLAGS = Flags().values()
+# They serve array expressions, comprehensions and `with`, which kernels do without.
+_NEEDLESS_PASSES = NopythonRewrites, InlineClosureLikes, WithLifting
 _SIGNATURES: dict[Any, Any] = {}
 
 
@@ -100,7 +103,8 @@ def _remembered_call_type(function: Any, context: Any, arguments: Any, keywords:
 class KernelCompiler(Compiler):
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [(_Lowering if step is NativeLowering else step, text) for step, text in pipeline.passes]
+        needed = (pair for pair in pipeline.passes if pair[0] not in _NEEDLESS_PASSES)
+        pipeline.passes = [(_Lowering if step is NativeLowering else step, text) for step, text in needed]
         pipeline.finalize()
         return [pipeline]
 

@@ -5,9 +5,10 @@ Here a function that Python cannot call is only simplified, and waits for its ke
 """
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from numba.core.codegen import JITCodeLibrary
 
-_WRAPPERS = "_ZN7cpython", "cfunc."  # how numba names the ways into a function from outside
+_WRAPPER = "_ZN7cpython"  # how numba names the way into a function from Python
 
 # Level 3 takes twice as long to compile, and none of the benchmarks runs faster for it.
 _FUNCTION_LEVEL = 1
@@ -25,14 +26,18 @@ class KernelLibrary(JITCodeLibrary):
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
         return llvm.create_pass_builder(self._codegen._tm, options)
 
+    def add_ir_module(self, module: ir.Module) -> None:
+        for function in module.functions:
+            if function.name.startswith(_WRAPPER):  # it is long, and only calls into Python
+                self._is_entry_point = True
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
-            if function.name.startswith(_WRAPPERS):  # they are long, and only call into Python
-                self._is_entry_point = True
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
-            elif not function.is_declaration:
+            if not (function.is_declaration or function.name.startswith(_WRAPPER)):
                 builder = self._pass_builder(_FUNCTION_LEVEL)
                 builder.getFunctionPassManager().run(function, builder)
 

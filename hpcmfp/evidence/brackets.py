@@ -13,14 +13,16 @@ from hpcmfp.evidence.trace import adding_up_to
 from hpcmfp.numerics.log_mean_exp import log_mean_exp
 
 STAGES = 24  # of equal sweeps; beta is linear within each
-FIRST_SWEEPS = 4 * STAGES
+FIRST_SWEEPS = 4 * STAGES  # about the cost of a pilot
 
 # Where mixing is slow, the estimate is low by up to this share of the lag. It cancels to first order in a small lag.
-_BIAS_SHARE, _SMALL_LAG = 0.4, 0.5
+_BIAS_SHARE = 0.4
+_SMALL_LAG = 0.5  # nats
 _STANDARD_ERRORS = 2.0
 WELL_ABOVE = 3.0  # nats. An unbiased estimate exceeds the truth by this much less than one time in twenty
-_AIM = 0.85  # of the tolerance
-_LEAST_GROWTH, _MOST_GROWTH = 2, 6  # of a window's sweeps, from one round to its next
+_AIM = 0.85  # of the tolerance, since a near miss costs a whole further round
+_LEAST_GROWTH = 2  # of a window's sweeps, from one round to its next. A round replaces the one before
+_MOST_GROWTH = 6  # as a lag foretells little about far longer passes
 
 
 class Bracket(NamedTuple):
@@ -45,7 +47,8 @@ class Bracket(NamedTuple):
         A pass that is caught far from the mode lands far outside the others, and has no weight in the estimate. So only
         the upper half of the passes up counts, and the lower half of the passes down.
         """
-        up, down = np.median(self.up), np.median(self.down)
+        up = np.median(self.up)
+        down = np.median(self.down)
         inward = np.maximum([self.up - up, down - self.down], 0)
         variance = (inward**2).sum() / (len(self.up) - 1)
         by_stage = self.gains.var(axis=0, ddof=1).sum(axis=1).min()
@@ -95,19 +98,24 @@ def by_gap(total: float, up: np.ndarray, down: np.ndarray) -> np.ndarray:
     return adding_up_to(total, acceptance_ratio(up, down), widths)
 
 
+def shortfall(estimate: float, unbiased: float) -> float:
+    """How far an estimate is below what another, unbiased one makes likely. Its uncertainty must grow by this."""
+    return max(unbiased - WELL_ABOVE - estimate, 0.0)
+
+
 class Measure(NamedTuple):
     """Of one window."""
 
     log_evidence: float
     lag: float
-    shortfall: float  # below what an earlier, unbiased estimate makes likely
+    shortfall: float  # below the pilots and the passes up
 
     @classmethod
     def of(cls, pilots: np.ndarray, brackets: Sequence[Bracket]) -> "Measure":
         latest = brackets[-1]
         value = float(acceptance_ratio(latest.up, latest.down))
         highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
-        return cls(value, latest.lag, max(highest - WELL_ABOVE - value, 0.0))
+        return cls(value, latest.lag, shortfall(value, highest))
 
 
 def uncertainty(lags: np.ndarray, chains: int) -> float:
@@ -127,11 +135,14 @@ def needed_sweeps(
         wanted = np.exp(log_effort) * shares
         return np.where(wanted > 0.8 * _LEAST_GROWTH * sweeps, np.maximum(wanted, _LEAST_GROWTH * sweeps), sweeps)
 
-    low, high = -30.0, 60.0
+    low = -30.0
+    high = 60.0
     for _ in range(40):
         middle = (low + high) / 2
-        enough = uncertainty(difficulties / sweeps_at(middle), chains) <= _AIM * tolerance
-        low, high = (low, middle) if enough else (middle, high)
+        if uncertainty(difficulties / sweeps_at(middle), chains) <= _AIM * tolerance:
+            high = middle
+        else:
+            low = middle
     return sweeps_at(high)
 
 

@@ -49,7 +49,8 @@ class MarkovScorer:
     """Forces one model along the observed states, whose first axis is time. The first state is given."""
 
     def __init__(self, model: MarkovModel, states: np.ndarray, seed: int = 0) -> None:
-        self.model, self.seed = model, seed
+        self.model = model
+        self.seed = seed
         pairs = np.stack([states[:-1], states[1:]], axis=1)
         # A transition that recurs is evaluated once.
         self._pairs, self._first_gaps, pair_of_gap, self._counts = np.unique(
@@ -91,7 +92,8 @@ class MarkovScorer:
 
     def sums(self, quantiles: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """ln P of several sets of transitions, as (set, member). `counts` says how often each set holds each."""
-        parameters, totals = self.model.parameters(quantiles), np.zeros((len(counts), len(quantiles)))
+        parameters = self.model.parameters(quantiles)
+        totals = np.zeros((len(counts), len(quantiles)))
         for pair in np.flatnonzero(counts.any(axis=0)).tolist():
             terms = self.log_transition(pair, parameters, len(quantiles))
             for total, count in zip(totals, counts[:, pair], strict=True):

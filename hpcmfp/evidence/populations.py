@@ -21,6 +21,7 @@ KEPT_DRAWS = 512  # from each population's posterior
 _MOST_BATCHES = 2000
 _KEPT_SHARE = 0.5  # of the effective sample size, before the population is resampled
 _MOVES_EACH = 2.0  # accepted, on average, after each resampling
+_DIMENSIONS_FOR_A_FURTHER_FIT = 6  # in each cycle of proposals, as local moves achieve less in more dimensions
 _TAIL_FREEDOM = 7  # of the Student's t that is fitted to the population
 
 
@@ -37,7 +38,9 @@ class _Population:
     """Members are the normal scores of the parameters' quantiles, so that their prior is standard normal."""
 
     def __init__(self, scorer: MarkovScorer, size: int, random: np.random.Generator) -> None:
-        self.scorer, self.size, self.random = scorer, size, random
+        self.scorer = scorer
+        self.size = size
+        self.random = random
         self.scores = random.standard_normal((size, len(scorer.model.prior)))
         self.parameters = scorer.model.parameters(_quantiles(self.scores))
         self.log_weights = np.zeros(size)  # their mean weight is 1
@@ -53,7 +56,8 @@ class _Population:
 
     def _proposals(self) -> Iterator[tuple[np.ndarray, np.ndarray | float, float]]:
         """Scores, ln of the reverse proposal's density over the forward one's, and the worth of an accepted move."""
-        random, (size, dimensions) = self.random, self.scores.shape
+        random = self.random
+        size, dimensions = self.scores.shape
         centre = self.scores.mean(axis=0)
         covariance = np.atleast_2d(np.cov(self.scores.T))
         root = np.linalg.cholesky(covariance + np.diag(1e-9 * covariance.diagonal() + 1e-24))
@@ -63,10 +67,14 @@ class _Population:
             squares = (((scores - centre) @ inverse.T) ** 2).sum(axis=1)
             return -(_TAIL_FREEDOM + dimensions) / 2 * np.log1p(squares / _TAIL_FREEDOM)
 
-        while True:
+        def from_the_fit() -> tuple[np.ndarray, np.ndarray, float]:
             stretch = np.sqrt(_TAIL_FREEDOM / random.chisquare(_TAIL_FREEDOM, (size, 1)))
             fitted = centre + stretch * random.standard_normal((size, dimensions)) @ root.T
-            yield fitted, log_density(self.scores) - log_density(fitted), 1.0
+            return fitted, log_density(self.scores) - log_density(fitted), 1.0
+
+        while True:
+            for _ in range(1 + dimensions // _DIMENSIONS_FOR_A_FURTHER_FIT):
+                yield from_the_fit()
             # Differential evolution (ter Braak 2006): a whole difference jumps between modes, and a part stays in one.
             differences = self.scores[random.permutation(size)] - self.scores[random.permutation(size)]
             lengths = np.minimum(10 ** random.uniform(-0.7, 0.3, (size, 1)) / np.sqrt(dimensions), 1)
@@ -104,11 +112,14 @@ class _Population:
         rise = 1 - self.power
         if _effective_size(self.log_weights + rise * batch) >= wanted:
             return rise
-        low, high = -40.0, np.log(rise)
+        low = -40.0
+        high = np.log(rise)
         for _ in range(12):
             middle = (low + high) / 2
-            enough = _effective_size(self.log_weights + np.exp(middle) * batch) >= wanted
-            low, high = (middle, high) if enough else (low, middle)
+            if _effective_size(self.log_weights + np.exp(middle) * batch) >= wanted:
+                low = middle
+            else:
+                high = middle
         return float(np.exp(high))
 
     def take_in(self, pairs: np.ndarray) -> np.ndarray:

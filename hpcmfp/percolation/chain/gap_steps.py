@@ -132,7 +132,8 @@ def _old_bits(gap: Any, cluster: np.ndarray, index: int) -> int:
 @inline
 def _old_blocks(timeline: Timeline, space: Workspace, gap: Any, cluster: np.ndarray) -> tuple[int, float]:
     """Their count, and their highest T_t."""
-    count, highest = 0, 0.0
+    count = 0
+    highest = 0.0
     for index in range(gap.cell_words, gap.words):
         word = _old_bits(gap, cluster, index)
         while word:
@@ -169,7 +170,9 @@ def evaluate(
     Most proposals block a step. SCREENING gives up at once on nearly all of those, and returns -inf. It makes up for
     that in the weight of the others (delayed acceptance).
     """
-    graphs, options, steps = space.graphs, space.options, chain.steps
+    graphs = space.graphs
+    options = space.options
+    steps = chain.steps
     cost = fault_cost(law, beta)
     needs_base = (beta < 1 or task >= RECORDING) and gap.invasions + gap.losses > 1
     drawing = task == DRAWING
@@ -218,7 +221,8 @@ def evaluate(
             option.kind = kind
             base_total += _BASE_WEIGHTS[kind]
             if kind == STRAY:
-                option.below, option.total = 0.0, 1.0
+                option.below = 0.0
+                option.total = 1.0
                 option.faults = np.int64(lost != NONE) + (not timeline.strays)
                 option.constant = 0.0
                 if timeline.strays:

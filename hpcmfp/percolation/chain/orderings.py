@@ -163,7 +163,8 @@ def _propose_toggle(
 @inline
 def _copy_path(source: np.ndarray, target: np.ndarray, first: int, stop: int) -> None:
     for turn in range(first, stop):
-        target[turn, INVADED], target[turn, LOST] = source[turn, INVADED], source[turn, LOST]
+        target[turn, INVADED] = source[turn, INVADED]
+        target[turn, LOST] = source[turn, LOST]
 
 
 @inline
@@ -185,7 +186,9 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
     proposals = shifts + toggles_in_a_visit(timeline, gap) * moving
     # The first trial evaluates the path as it is, and the last records it. One call keeps the inlined code small.
     for trial in range(-1 if proposals else 0, proposals + 1):
-        first, stop, log_odds = 0, gap.invasions, np.inf
+        first = 0
+        stop = gap.invasions
+        log_odds = np.inf
         task = SCORING if trial < 0 else RECORDING if moving or beta > 0 else DRAWING
         if 0 <= trial < proposals:
             task = SCREENING

@@ -112,7 +112,9 @@ def _rank_change(
     law: Law, chain: Chain, stretch: Stretch, old: float, new: float, floor: float, proposals: Proposals, count: int
 ) -> float:
     """The change in annealed ln P from the sums below, in the listed tiles. Derived from `log_selection`."""
-    owns, belows, places = chain.steps[OWN], chain.steps[BELOW], chain.steps[PLACE]
+    owns = chain.steps[OWN]
+    belows = chain.steps[BELOW]
+    places = chain.steps[PLACE]
     change = splat(0.0)
     index = 0
     while index < count:
@@ -127,7 +129,9 @@ def _rank_change(
         while index < end and proposals.tiles[unsigned(index)] >> LANES < end_tile:
             tile = proposals.tiles[unsigned(index)] >> LANES
             counts = mask_of(proposals.tiles[unsigned(index)])
-            own, below, place = load(owns, tile), load(belows, tile), load(places, tile)
+            own = load(owns, tile)
+            below = load(belows, tile)
+            place = load(places, tile)
             moved = where(both(counts, own > old), below - old, below)
             moved = where(both(counts, own > new), moved + new, moved)
             before *= where(below > 0.0, below + place * own, own)
@@ -151,7 +155,8 @@ def _shift_totals(timeline: Timeline, chain: Chain, block: int, shift: float, st
         run = timeline.runs[unsigned(number)]
         if run.first >= stop:
             break
-        first, end = max(run.first, start), min(run.stop, stop)
+        first = max(run.first, start)
+        end = min(run.stop, stop)
         for tile in range(first >> 3, (end + LANES - 1) >> 3 if first < end else 0):
             total = load(totals, tile)
             moved = where(_counting(chain, run, first, end, tile * LANES, SELECTING), total + shift, total)
@@ -212,7 +217,10 @@ def _rule_change(
                 term = steps[RULE_GAIN, step] * follows_rule(lowest, highest, lost_threshold(timeline, chain, step))
                 change += (term - steps[RULE_TERM, step]) * (1.0 if step < stretch.first else stretch.beta)
                 update = updates[count]
-                update.step, update.row, update.value, update.term = step, row, value, term
+                update.step = step
+                update.row = row
+                update.value = value
+                update.term = term
                 count += 1
     return change, count
 
@@ -235,7 +243,10 @@ def _own_change(
             gain -= log_selection(law, steps[OWN, step], steps[BELOW, step], steps[TOTAL, step], steps[PLACE, step])
             change += gain * (1.0 if step < stretch.first else stretch.beta)
             update = updates[count]
-            update.step, update.row, update.value, update.term = step, OWN, below, total
+            update.step = step
+            update.row = OWN
+            update.value = below
+            update.term = total
             count += 1
     return change, count
 
@@ -322,7 +333,9 @@ def move_places(law: Law, chain: Chain, stretch: Stretch, start: int, uniforms: 
     for step in range(start, stretch.stop, LANES):
         for index in range(2 * LANES):
             uniforms[index] = next_uniform(chain.random)
-        own, below, place = load_at(steps[OWN], step), load_at(steps[BELOW], step), load_at(steps[PLACE], step)
+        own = load_at(steps[OWN], step)
+        below = load_at(steps[BELOW], step)
+        place = load_at(steps[PLACE], step)
         fresh = load_at(uniforms, 0)
         change = where(below > 0.0, (law.inverse_c - 1) * ln((below + fresh * own) / (below + place * own)), 0.0)
         change *= where(lanes_between(0, stretch.first - step), 1.0, stretch.beta)

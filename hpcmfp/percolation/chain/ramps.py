@@ -32,7 +32,8 @@ def _layouts(target: Target) -> list[_Layout]:
     A ramp pays for sorting the blocks that join and are invaded in it, and that price for each that is invaded later.
     """
     joined, invaded = target.waits()
-    ends, steps = target.timeline.gaps["step"], target.steps
+    ends = target.timeline.gaps["step"]
+    steps = target.steps
     places = np.unique(ends.searchsorted(np.linspace(0, steps, _PLACES + 1)))
     edges = ends[places]
     counts = np.histogram2d(joined, np.minimum(invaded, steps), [edges, np.append(edges, steps + 1)])[0]
@@ -42,12 +43,14 @@ def _layouts(target: Target) -> list[_Layout]:
     offset = gammaln(target.timeline.gaps["invasions"] + 1).sum() - steps * np.log(frontier) / target.model.c
     found = {}
     for discount in _DISCOUNTS:
-        least, previous = np.zeros(len(edges)), np.zeros(len(edges), int)
+        least = np.zeros(len(edges))
+        previous = np.zeros(len(edges), int)
         for end in range(1, len(edges)):
             in_turn, ever, everyone = (before[end, column] - before[:end, column] for column in (end, -2, -1))
             totals = least[:end] + gammaln(everyone + 1) - gammaln(everyone - in_turn + 1)
             totals += (price - discount) * (ever - in_turn)
-            least[end], previous[end] = totals.min(), totals.argmin()
+            least[end] = totals.min()
+            previous[end] = totals.argmin()
         chosen = [len(edges) - 1]
         while chosen[-1]:
             chosen.append(previous[chosen[-1]])
@@ -67,7 +70,8 @@ def promising(target: Target, estimate: float) -> list[list[int]]:
 def draw_ramps(target: Target, bounds: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Quantiles as (block, draw): in each ramp, thresholds from the prior, sorted into the order of invasion."""
     joined, invaded = target.waits()
-    prior, ends = target.prior, target.timeline.gaps["step"][bounds[1:]]
+    prior = target.prior
+    ends = target.timeline.gaps["step"][bounds[1:]]
     ramps = ends.searchsorted(joined, "right")
     turns = np.where(invaded < np.append(ends, 0)[ramps], invaded, np.inf)
     draws = np.empty((_DRAWS, target.blocks))

@@ -31,7 +31,8 @@ def true_state(target: Target, plan: Plan, entry_pressure: np.ndarray, ordering:
 
 def reverse_log_weights(target: Target, state: np.ndarray, sweeps: int, chains: int, random: np.ndarray) -> np.ndarray:
     """Of passes down through the whole movie at once. Each is above ln of the evidence on average."""
-    blocks, stay = np.arange(target.blocks), max(sweeps // 2, _DRAWS)
+    blocks = np.arange(target.blocks)
+    stay = max(sweeps // 2, _DRAWS)
     sampler = Sampler(target, state, random)
     draws = sampler.watch(0, target.gaps, stay, blocks, _DRAWS)
     base = Base.fit(target.blocks, blocks, draws.T)

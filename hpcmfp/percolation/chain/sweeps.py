@@ -73,7 +73,8 @@ def _recency(age: int, memory: float) -> float:
 @inline
 def _steps_borne(timeline: Timeline, activity: Activity, block: int, since: float, stop: int) -> tuple[float, int]:
     """Of the steps before `stop`, how many the block bears on: from `since` on, and in all."""
-    recent, total = 0.0, activity.reach[block]
+    recent = 0.0
+    total = activity.reach[block]
     for row in block, block + len(activity.reach):
         first = timeline.run_starts[row]
         for number in range(first + activity.runs[row] - 1, first - 1, -1):
@@ -149,7 +150,8 @@ def _choose(visits: np.ndarray, random: np.ndarray, chosen: np.ndarray) -> int:
 
 @inline
 def _born_before(timeline: Timeline, step: int) -> int:
-    low, high = 0, len(timeline.births)
+    low = 0
+    high = len(timeline.births)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if timeline.births[middle] < step else (low, middle)
@@ -197,7 +199,8 @@ def anneal(
     work = 0.0
     for part in range(len(stretches)):
         first_gap, stop_gap = stretches[part]
-        first, stop = timeline.gaps[first_gap].step, timeline.gaps[stop_gap].step
+        first = timeline.gaps[first_gap].step
+        stop = timeline.gaps[stop_gap].step
         stretch = Stretch(first, stop, betas[beta_starts[part]])
         counted = activity.gaps[0]
         activity.gaps[0] = stop_gap
@@ -207,7 +210,8 @@ def anneal(
             gap = timeline.gaps[number]
             _count_gap(timeline, chain, activity, gap, timeline.gaps[number + 1])
             visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, False)
-        newborn, born = _born_before(timeline, first), _born_before(timeline, stop)
+        newborn = _born_before(timeline, first)
+        born = _born_before(timeline, stop)
         sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, block_visits[:born])
         sweep_work += _gap_visits(timeline, stretch, pace, gap_visits[:stop_gap])
 

@@ -72,7 +72,8 @@ def _table(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
 
 def _entry_rows(gap: LinkedGap) -> np.ndarray:
     """The table row of each entry; for a bulk, that of its total."""
-    graph, rows = gap.graph, gap.input_rows
+    graph = gap.graph
+    rows = gap.input_rows
     old = graph.singles + graph.bulks * (graph.invasions + 2)
     return np.concatenate([rows[: graph.singles], rows[graph.singles : old : graph.invasions + 2], rows[old:]])
 
@@ -145,7 +146,8 @@ def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> t
     starts = np.maximum(starts[span], cuts[cut])
     stops = np.minimum(stops[span], cuts[cut + 1])
     order = np.argsort(starts, kind="stable")
-    starts, stops = starts[order], stops[order]
+    starts = starts[order]
+    stops = stops[order]
 
     first = gaps["step"][position_gaps[starts]]
     stop = first + flag_starts[stops] - flag_starts[starts]
@@ -171,9 +173,11 @@ def lay_out(plan: Plan) -> Timeline:
     regions = _regions(gaps, link_starts, links)
 
     entries, runs, run_rows, run_stops, counts = _entries_and_runs(plan, gaps, np.concatenate(entry_rows))
-    runs, run_rows = runs[counts], run_rows[counts]
+    runs = runs[counts]
+    run_rows = run_rows[counts]
     by_time = np.argsort(runs["first"], kind="stable")
-    runs, run_rows = runs[by_time], run_rows[by_time]
+    runs = runs[by_time]
+    run_rows = run_rows[by_time]
     gaps["run"] = runs["first"].searchsorted(gaps["step"])
 
     blocks = len(plan.blocks)

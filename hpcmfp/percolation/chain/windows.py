@@ -24,13 +24,14 @@ KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
 
 BRACKET_COST = 2.35  # sweeps in all, for each sweep of one pass
 
-_LONG_WAIT = 100  # steps. The base of a block that waits longer has less of the prior, down to a tenth as much
+_LONG_WAIT = 100  # steps. A longer wait gets less of the prior in its base, which cut a long movie's work by 40%
 _SKETCH_STEPS = 20  # in each stretch of a sketch
 _LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
 _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
 _SETTLING_DRAWS = 32
 _SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
-_POSTERIOR_DRAWS, _POSTERIOR_WORK = 24, 3e6  # and at least one sweep for each draw
+_POSTERIOR_DRAWS = 24
+_POSTERIOR_WORK = 3e6  # moves, and at least one sweep for each draw
 _USUAL_SWEEP_WORK = 1000.0  # moves, while a movie grows
 _WORK_IN_A_CALL = 2e7  # a second or two, after which a checkpoint may be saved
 
@@ -42,7 +43,7 @@ class _Care(NamedTuple):
 
 
 def _care(target: Target) -> _Care:
-    """Re-invasion makes modes, which a hurried pilot or a long pass up often misses. Growth alone has none."""
+    """Re-invasion makes modes, which a hurried pilot often misses. Growth alone has none."""
     care = _Care(2, 16, MEMORY) if target.timeline.reinvasion else _Care(1, 5, 12)
     return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
 
@@ -216,7 +217,8 @@ def stitched(windows: Sequence[Window], ends: Iterable[np.ndarray]) -> np.ndarra
     target = windows[0].target
     whole = np.full(target.state_size, 0.5)
     for number, state in enumerate(ends):
-        first, stop = windows[max(number - 1, 0)].first, windows[number].stop
+        first = windows[max(number - 1, 0)].first
+        stop = windows[number].stop
         steps = slice(*target.timeline.gaps["step"][[first, stop]])
         blocks = np.union1d(target.born_in(first, stop), windows[number].watched)
         quantiles, places, path = target.parts(whole)

@@ -12,7 +12,7 @@ from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Output, Round, Store
 from hpcmfp.evidence import populations
-from hpcmfp.evidence.brackets import WELL_ABOVE
+from hpcmfp.evidence.brackets import shortfall
 from hpcmfp.evidence.markov import MarkovScorer
 from hpcmfp.evidence.ranking import Estimate
 from hpcmfp.evidence.trace import Trace, adding_up_to, mean_increments
@@ -23,9 +23,10 @@ from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 USUAL_CHAINS = 1024
 
 _IN_TIME = np.arange(8) % 2 == 0  # for each population of a round
-_GROWTH = 4
+_GROWTH = 4  # of the members from round to round, which halves the uncertainty
 _MOST_VALUES = 2**21  # chains times parameters, which keeps a task within about 200 MB
-_CALL_WORK, _CHAIN_WORK = 200, 0.2  # moves, for one call of a transition
+_CALL_WORK = 200  # moves, for one call of a transition
+_CHAIN_WORK = 0.2  # and for each member in it
 
 
 def _run(scorer: MarkovScorer, chains: int, rows: range, _: Checkpoint) -> dict[str, np.ndarray]:
@@ -83,7 +84,7 @@ class MarkovRefinement:
         size = float(LogMeanExp.of(log_weights[verdict.populations, None]).effective_sample_size[0])
         uncertainty = None
         if verdict.uncertainty < math.inf:
-            uncertainty = verdict.uncertainty + max(self._highest - WELL_ABOVE - verdict.log_evidence, 0.0)
+            uncertainty = verdict.uncertainty + shortfall(verdict.log_evidence, self._highest)
         self.estimate = Estimate(verdict.log_evidence, uncertainty, False, size)
 
     def closing_tasks(self, store: Store) -> list[Any]:

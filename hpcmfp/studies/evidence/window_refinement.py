@@ -59,10 +59,12 @@ class WindowRefinement:
         self, target: Target, seed: int, chains: int, marks: Sequence[int] = (), sketches: Rows | None = None
     ) -> None:
         """Windows start at the `marks`, which are gaps of the movie. `sketches` are whole states to begin from."""
-        self.target, self.seed, self.chains = target, seed, chains
+        self.target = target
+        self.seed = seed
+        self.chains = chains
         self.estimate = Estimate(-math.inf, None, False, 0.0)
         self.spent = 0.0
-        self._even = [Window(target, *bounds) for bounds in pairwise(window_bounds(target, marks).tolist())]
+        self._windows = [Window(target, *bounds) for bounds in pairwise(window_bounds(target, marks).tolist())]
         self._whole = Window(target, 0, target.gaps)
         self._sketches = sketches
         self._records: list[_Record] = []
@@ -111,7 +113,8 @@ class WindowRefinement:
         return Rows(group, first, self.chains, tuple(range(self.chains)))
 
     def round(self, store: Store, group: str, order: Order) -> Round:
-        target, chains = self.target, range(self.chains)
+        target = self.target
+        chains = range(self.chains)
         rows: list[Any]
         if order["task"] == "sketch":
             rows = [partial(tasks.sketch, target, self._random(0, chain)) for chain in chains]
@@ -120,11 +123,11 @@ class WindowRefinement:
             assert self._sketches is not None
             rows = [
                 partial(tasks.pilot, window, self._sketches, chain, self._random(1, window.first, chain))
-                for window in self._even
+                for window in self._windows
                 for chain in chains
             ]
-            longest = pilot_work(target, max(window.steps for window in self._even))
-            return tasks.as_round(store, group, rows, tasks.outputs_for(target, self._even, "gap"), longest)
+            longest = pilot_work(target, max(window.steps for window in self._windows))
+            return tasks.as_round(store, group, rows, tasks.outputs_for(target, self._windows, "gap"), longest)
         if order["task"] == "guess":
             rows = [
                 partial(tasks.guess, self._whole, np.array(bounds), self._random(2, layout))
@@ -146,7 +149,8 @@ class WindowRefinement:
             self._sketches = self._rows(group, 0)
             self.spent += self.chains * sketch_work(self.target)
             return
-        gains, summary = store.read(group, "gains"), store.read(group, "summary")
+        gains = store.read(group, "gains")
+        summary = store.read(group, "summary")
         if order["task"] == "pilot":
             self._learn_pilots(group, gains, summary)
         elif order["task"] == "guess":
@@ -160,7 +164,7 @@ class WindowRefinement:
                 )
 
     def _learn_pilots(self, group: str, gains: np.ndarray, summary: np.ndarray) -> None:
-        for number, window in enumerate(self._even):
+        for number, window in enumerate(self._windows):
             rows = slice(number * self.chains, (number + 1) * self.chains)
             own = gains[rows, : window.stop - window.first]
             self._records.append(_Record(window, self._rows(group, rows.start), summary[rows], own.sum(axis=1)))
@@ -256,4 +260,4 @@ class WindowRefinement:
         return Finding(self.estimate, Trace(self._log_probabilities(descents), strays), effort, moments)
 
     def rehearse(self) -> WindowRehearsal:
-        return WindowRehearsal(self._even, self.seed, self.chains)
+        return WindowRehearsal(self._windows, self.seed, self.chains)

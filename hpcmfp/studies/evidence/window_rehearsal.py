@@ -11,15 +11,15 @@ from hpcmfp.batch.store.store import Output
 from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
 from hpcmfp.percolation.chain.sampler import Sampler
-from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, sketch, sketch_work, smoothed
+from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pilot_work, sketch, sketch_work, smoothed
 from hpcmfp.studies.evidence.window_tasks import outputs_for, random_state
 
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
 _UNHURRIED_STEPS = 1000  # a longer movie's sketch and pilots get fewer sweeps, so that a plan stays quick
 _TIMED_WORK = 1e6  # moves
-_MOST_SWEEP_WORK = 1e5  # of a window that is tried. Dearer ones are taken to be like a gap of 130 steps with losses:
-_LAG_FOR_EACH_STEP, _COST_OF_A_STEP = 3.0, 4.0  # nats
-_PILOT_SWEEPS = 8 * FIRST_SWEEPS  # of a whole window, which cost about as much as its pilot
+_MOST_SWEEP_WORK = 1e5  # of a window that is tried. For dearer ones, these fit the benchmarks' first brackets:
+_LAG_FOR_CROWDING = 0.04  # nats
+_COST_OF_A_STEP = 4.0  # nats
 
 
 @dataclass(eq=False)
@@ -36,9 +36,14 @@ class _Sweeps:
         return {}
 
 
+def _crowding(window: Window) -> float:
+    """For each step, the events that share its gap, summed. A loss is as hard to place as four invasions."""
+    gaps = window.target.timeline.gaps[window.first : window.stop]
+    return float(gaps["invasions"] @ (gaps["invasions"] + 4 * gaps["losses"]))
+
+
 def _by_crowding(windows: Sequence[Window]) -> list[np.ndarray]:
-    gaps = windows[0].target.timeline.gaps
-    crowding = np.add.reduceat(gaps["invasions"] * (gaps["invasions"] + 4 * gaps["losses"]), [w.first for w in windows])
+    crowding = list(map(_crowding, windows))
     cuts = np.unique(np.round(np.multiply(_SHARES, len(windows))).astype(int))
     return np.split(np.argsort(crowding, kind="stable"), cuts[1:-1])
 
@@ -57,10 +62,12 @@ def _trial(window: Window, sketched: np.ndarray, random: np.ndarray, effort: flo
 
 class WindowRehearsal:
     def __init__(self, windows: Sequence[Window], seed: int, chains: int) -> None:
-        self._windows, self._chains = windows, chains
+        self._windows = windows
+        self._chains = chains
         self._target = target = windows[0].target
         self._kinds = _by_crowding(windows)
-        self._lags, self._sweep_work = np.empty((2, len(windows)))
+        self._lags = np.empty(len(windows))
+        self._sweep_work = np.empty(len(windows))
         self.log_evidence = float(target.closing_terms.sum())
         random = random_state(seed, 4)
         effort = min(_UNHURRIED_STEPS / target.steps, 1.0)
@@ -69,7 +76,8 @@ class WindowRehearsal:
             window = windows[kind[len(kind) // 2]]
             sampler = Sampler(target, sketched, random)
             self._sweep_work[kind] = work = sampler.sweep_work(window.first, window.stop)
-            value, self._lags[kind] = -_COST_OF_A_STEP * window.steps, _LAG_FOR_EACH_STEP * window.steps
+            value = -_COST_OF_A_STEP * window.steps
+            self._lags[kind] = _LAG_FOR_CROWDING * _crowding(window)
             if work <= _MOST_SWEEP_WORK:
                 value, self._lags[kind] = _trial(window, sketched, random, effort)
             self.log_evidence += value * sum(windows[other].steps for other in kind) / window.steps
@@ -88,7 +96,8 @@ class WindowRehearsal:
 
     def rounds(self, name: str, tolerance: float, budget: float) -> Iterator[Bound]:
         yield self._bound(f"round1/{name}", self._chains, outputs_for(self._target), sketch_work(self._target))
-        yield from self._bounds(f"round2/{name}", _PILOT_SWEEPS * self._sweep_work)
+        pilots = np.array([pilot_work(self._target, window.steps) for window in self._windows])
+        yield from self._bounds(f"round2/{name}", 2 * pilots)  # with the descents, which close the run
         sweeps = np.full(len(self._windows), FIRST_SWEEPS)
         work = BRACKET_COST * sweeps * self._sweep_work
         for number in range(3, 100):

@@ -18,6 +18,7 @@ FIRST_SWEEPS = 4 * STAGES  # about the cost of a pilot
 # Where mixing is slow, the estimate is low by up to this share of the lag. It cancels to first order in a small lag.
 _BIAS_SHARE = 0.4
 _SMALL_LAG = 0.5  # nats
+_UNSEEN_LAG = 0.1  # nats. Short passes have rare low weights, and four chains that miss them see a third of the lag
 _STANDARD_ERRORS = 2.0
 WELL_ABOVE = 3.0  # nats. An unbiased estimate exceeds the truth by this much less than one time in twenty
 _AIM = 0.85  # of the tolerance, since a near miss costs a whole further round
@@ -52,7 +53,8 @@ class Bracket(NamedTuple):
         inward = np.maximum([self.up - up, down - self.down], 0)
         variance = (inward**2).sum() / (len(self.up) - 1)
         by_stage = self.gains.var(axis=0, ddof=1).sum(axis=1).min()
-        return float(max((abs(down - up) + variance) / 2, by_stage) / 2)
+        seen = max((abs(down - up) + variance) / 2, by_stage) / 2
+        return float(seen + min(2 * seen, _UNSEEN_LAG * FIRST_SWEEPS / self.sweeps))
 
     def survivors(self) -> np.ndarray:
         """For each chain, the one whose state it goes on from: itself, unless it is in a poor mode.

@@ -4,7 +4,8 @@ The reference is reverse annealing from the field and the ordering that made the
 once, so it shares neither windows nor pilots with the estimate. It errs high, and has an error of its own. So where it
 misses the estimate, it is run again with longer passes, up to twice.
 
-Arguments, if any, are the numbers of the movies to run. Each is scored at the c that made it.
+Arguments, if any, are the numbers of the movies to run. Each is scored at the c that made it. The usual order mixes
+kinds, sizes and values of c, so that a run which is stopped early is still a fair sample.
 """
 
 import sys
@@ -40,6 +41,7 @@ KINDS = {
 }
 INVASIONS = 300, 400, 600, 900  # with re-invasion, four fifths as many give about as many events
 REVERSE_CHAINS = 3
+ORDER = 17 * np.arange(60) % 60
 
 
 def compare(number: int) -> tuple[bool, float]:
@@ -76,6 +78,6 @@ def compare(number: int) -> tuple[bool, float]:
 
 
 if __name__ == "__main__":
-    converged, distances = np.transpose([compare(number) for number in map(int, sys.argv[1:] or range(60))])
+    converged, distances = np.transpose([compare(number) for number in map(int, sys.argv[1:] or ORDER)])
     print(f"Of {len(distances)}, {converged.sum():.0f} converged, and the uncertainty covers {(distances <= 1).sum()}.")
     print(f"The worst is off by {distances.max():.1f} uncertainties.")

@@ -2,7 +2,7 @@
 
 The reference is reverse annealing from the field and the ordering that made the movie. It takes the whole movie at
 once, so it shares neither windows nor pilots with the estimate. It errs high, and has an error of its own. So where it
-misses the estimate, it is run again with longer passes, up to twice.
+misses the estimate, it is run again with passes four times as long.
 
 Arguments, if any, are the numbers of the movies to run. Each is scored at the c that made it. The usual order mixes
 kinds, sizes and values of c, so that a run which is stopped early is still a fair sample.
@@ -40,7 +40,7 @@ KINDS = {
     "strays and mobility": (2, {"stray_rate": 0.02, "mobility": 0.2}, CELL),
 }
 INVASIONS = 300, 400, 600, 900  # with re-invasion, four fifths as many give about as many events
-REVERSE_CHAINS = 3
+REVERSE_CHAINS = 2
 ORDER = 17 * np.arange(60) % 60
 
 
@@ -63,7 +63,7 @@ def compare(number: int) -> tuple[bool, float]:
     plan = make_plan(movie, lattice, model.rules)
     target = Target.of(plan, lay_out(plan), model, Fields())
     state, random = true_state(target, plan, field, ordering), np.array([number + 1], np.uint64)
-    for sweeps in found["sweeps"] * 4 ** np.arange(3):
+    for sweeps in 2 * found["sweeps"], 8 * found["sweeps"]:
         reference = -log_mean_exp(-reverse_log_weights(target, state, sweeps, REVERSE_CHAINS, random))
         distance = abs(reference - found["log_evidence"]) / found["uncertainty"]
         if distance <= 1:

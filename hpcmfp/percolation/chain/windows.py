@@ -32,7 +32,8 @@ _SETTLING_DRAWS = 32
 _SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
 _POSTERIOR_DRAWS = 24
 _POSTERIOR_WORK = 3e6  # moves, and at least one sweep for each draw
-_USUAL_SWEEP_WORK = 1000.0  # moves, while a movie grows
+_WORK_FOR_A_STEP = 8.0  # moves, in a sweep
+_STEPS_IN_REACH = 125
 _WORK_IN_A_CALL = 2e7  # a second or two, after which a checkpoint may be saved
 
 
@@ -249,13 +250,18 @@ def posterior(target: Target, state: np.ndarray, random: np.ndarray) -> Arrays:
     return {name: total / _POSTERIOR_DRAWS for name, total in sums.items()}
 
 
+def _growing_sweep_work(target: Target) -> float:
+    """While a movie grows, a sweep visits only its latest steps."""
+    return _WORK_FOR_A_STEP * min(target.steps / 2, _STEPS_IN_REACH)
+
+
 def sketch_work(target: Target) -> float:
-    return target.steps * _care(target).sketch_sweeps * _USUAL_SWEEP_WORK
+    return target.steps * _care(target).sketch_sweeps * _growing_sweep_work(target)
 
 
 def pilot_work(target: Target, steps: int) -> float:
     """Of a pilot through this many steps, roughly."""
-    return steps * _care(target).pilot_sweeps * _USUAL_SWEEP_WORK
+    return steps * _care(target).pilot_sweeps * _growing_sweep_work(target)
 
 
 def pieces_for(sweeps: int, sweep_work: float) -> int:

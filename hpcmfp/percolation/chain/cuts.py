@@ -14,6 +14,7 @@ from hpcmfp.percolation.chain.sampler import Target
 _STEPS_OF_GROWTH = 200  # in a window. Its cuts then add about 15% to the work
 _STEPS_WITH_LOSSES = 400  # A loss reaches further back. Windows of 100 steps took three times the work
 _MOST_WINDOWS = 256  # each of which stores states of the whole movie
+_LARGEST_C = 15  # A larger c has many modes, which short windows sort out one by one, in a third of the time
 _MOST_EXCESS = 0.06  # of a window's steps. A rising finger stays below this, and gas that fills a space is above it
 
 
@@ -31,7 +32,7 @@ class _Frontier:
 
     def __init__(self, target: Target, start: int) -> None:
         timeline = target.timeline
-        self._c = target.model.c
+        self._c = min(target.model.c, _LARGEST_C)
         runs = timeline.runs[: timeline.run_starts[target.blocks]]
         blocks = np.repeat(np.arange(target.blocks), np.diff(timeline.run_starts[: target.blocks + 1]))
         own = runs["first"] >= start

@@ -218,7 +218,8 @@ def test_a_plan_predicts_an_annealed_study_from_a_pilot():
     loose, plan = (as_json("plan", "study.toml", "--set", "model.c=15", f"estimator.tolerance={t}") for t in (9, 0.4))
     succeed(*RUN, "--set", "model.c=15")
     assert 0.1 < plan["core_hours"] * 3600 / as_json("status", "store")["cpu_seconds"] < 5
-    assert loose["core_hours"] < plan["core_hours"] / 2 and 1 < plan["useful_cores"] <= 4
+    assert loose["core_hours"] < plan["core_hours"] / 2
+    assert 1 < plan["useful_cores"] <= 8  # four chains, in the windows before and after the frames that are held out
 
 
 def test_a_plan_for_one_huge_gap_tries_no_passes(monkeypatch):

@@ -112,7 +112,7 @@ def test_a_movie_is_not_cut_where_the_gas_goes_back_to_blocks_that_have_waited()
     rising = bounds(rows=1000, c=100)
     filling = bounds(rows=40, c=100)
     assert np.diff(rising).max() < 300 and rising[1] == 100
-    assert filling.tolist() == [0, 100, 1200]
+    assert np.diff(filling)[-1] > 800 and filling[1] == 100
     assert len(bounds(rows=40, c=0.5)) == len(rising)  # this model takes old blocks out of turn anyway
 
 

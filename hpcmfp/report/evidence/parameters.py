@@ -59,7 +59,7 @@ def _draw(store: Store, shown: list[tuple[int, Entry, str]], figure: "Figure") -
     for axes, (index, model, name) in zip(panels, shown, strict=False):
         limits = settings[name][index]["between"] if "c" in model else None
         _density(
-            axes, draws[(owners == index) & (names == name)][0], model.get("effective_draws", draws.shape[1]), limits
+            axes, draws[(owners == index) & (names == name)][0], model.get("effective_draws") or len(draws.T), limits
         )
         interval = model["parameters"][name]
         axes.axvspan(interval["lower"], interval["upper"], color="0.9", zorder=0)

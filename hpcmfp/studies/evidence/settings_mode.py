@@ -34,6 +34,7 @@ _MOST_WORK_IN_A_TASK = 1e9
 # The squared distance, beyond one for each setting, at which a centre is given up: before any bracket, and after.
 _FAR_EARLY, _FAR_LATE = 2.0, 8.0
 _MOST_CENTRES = 5
+_RECENT_TURNS = 4 * LEAST_TURNS  # at least, by which that is judged
 
 
 class Mode:
@@ -129,10 +130,12 @@ class Mode:
         self._rounds += 1
         self._work_due = None
         self._runs.append(np.hstack([self._runs.pop(), run.scores]) if start == "chains" else run.scores)
-        distance = self.posterior.distance(self.centre) - len(self.centre)
+        scores = np.hstack(self._runs)
+        recent = scores[:, -max(scores.shape[1] // 2, _RECENT_TURNS) :]  # chains that drift leave the centre behind
+        distance = Posterior.of([recent]).distance(self.centre) - len(self.centre)
         if distance > (_FAR_LATE if self._is_bracketed else _FAR_EARLY) and self._centres < _MOST_CENTRES:
             self._spent_elsewhere = self.spent
-            self._centre_on(run.scores, run.rows)
+            self._centre_on(recent, run.rows)
 
     def _judged(self) -> Estimate:
         if not self._runs:

@@ -85,7 +85,7 @@ def baseline_costs() -> None:
     cases = {
         "40 steps, in gaps of 2": ([2] * 20, growth),
         "22,000 steps, in gaps of 200": ([200] * 110, growth),
-        "the same with losses, strays and mobility": ([200] * 110, messy),
+        "4,000 steps, in gaps of 200 with losses, strays and mobility": ([200] * 20, messy),
         "22,000 steps, atomic": ([1] * 22_000, growth),
     }
     movies = {
@@ -102,7 +102,7 @@ def baseline_costs() -> None:
 
 def recovery() -> None:
     lattice = Lattice((60, 40), [59, 20])
-    cases = {"age": (by_age, stats.norm(0, 0.1), 40), "threshold": (by_threshold, stats.norm(0, 0.5), 20)}
+    cases = {"age": (by_age, stats.norm(0, 0.1), 40), "threshold": (by_threshold, stats.norm(0, 0.5), 10)}
     for name, (weight, prior, movies) in cases.items():
         rule = GrowthRule(weight, {"beta": prior})
         held = 0

@@ -95,7 +95,8 @@ def refuses(block):
         (lambda block: 1 / block.age, r"returned inf \(ZeroDivisionError.*for block.age = 0"),
         (refuses, "ValueError.'too old'"),
         (lambda block: (1 + block.age) ** -1, "in Python, but .* once compiled"),
-        (lambda block: random.random(), "must draw no random numbers"),
+        (lambda block: random.random(), "draw no random numbers"),
+        (lambda block: 0.1 * block[0], "depends on more than the attributes that it names"),
     ],
 )
 def test_a_wrong_function_is_refused_before_the_run(movie, weight, message):

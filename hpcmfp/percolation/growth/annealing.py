@@ -44,8 +44,8 @@ def _thinned(draws: list[np.ndarray]) -> np.ndarray:
     return np.array(draws)[np.arange(KEPT_DRAWS) * len(draws) // KEPT_DRAWS]
 
 
-def _first_scores(chain: FieldChain) -> np.ndarray:
-    """A draw from the posterior in a flat field. Parameters that only a rough field can tell keep their prior there."""
+def _first_scores(chain: FieldChain, quantiles: np.ndarray) -> np.ndarray:
+    """From the posterior in a flat field. Parameters that only a rough field can tell keep their prior there."""
     scorer = chain.scorer
     flat = reference_thresholds(scorer)
     draws = scorer.integral(flat, scorer.rough_width, 1, chain.random).draws
@@ -53,15 +53,15 @@ def _first_scores(chain: FieldChain) -> np.ndarray:
     chain.directions = np.diag(draws.std(axis=0))
     variances, axes = np.linalg.eigh(np.cov(draws.T).reshape(chain.directions.shape)[:own, :own])
     chain.directions[:own, :own] = (axes * np.sqrt(np.maximum(variances, 1e-24))).T
-    return draws[0]
+    return Logistic.of(draws).at(quantiles)
 
 
 def pilot(
-    scorer: RuleScorer, effort: Effort, schedule: np.ndarray, random: np.random.Generator
+    scorer: RuleScorer, effort: Effort, schedule: np.ndarray, quantiles: np.ndarray, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Find the posterior. `totals` has ln of a rough estimate of the evidence."""
+    """Find the posterior, from these quantiles of the parameters. `totals` has a rough ln evidence."""
     chain = FieldChain(scorer, random)
-    scores = _first_scores(chain) if scorer.priors else np.empty(0)
+    scores = _first_scores(chain, quantiles) if scorer.priors else np.empty(0)
     found = chain.pass_up(scores, _strengths(schedule, effort.sweeps), STAGES, effort.width)
     _settle(chain, effort.settling // 2, _ADAPTATION)
     draws = _settle(chain, effort.settling // 2, _ADAPTATION / 4)

@@ -20,6 +20,7 @@ from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.movie import Movie
 
 LOSS_PROBABILITY = "loss_probability"
+NO_THRESHOLDS = np.empty((0, 0))
 _RESERVED = LOSS_PROBABILITY, "stray_rate", "mobility"
 
 # From (blocks, ages, parameters, thresholds) to ln weights, as in `compiled.tabulate`.
@@ -113,9 +114,16 @@ class GrowthRule:
 
         return log_weights
 
-    def check_against_python(self, blocks: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """The ln weights as (block, column), once it is clear that compiling has not changed them."""
-        table = self.tabulator()(blocks, np.ones(len(blocks), np.int64), parameters, np.empty((0, 0)))
+    def check(self, blocks: np.ndarray, parameters: np.ndarray) -> None:
+        """That these blocks' weights follow from the attributes in `reads`, and that compiling has not changed them."""
+        ages = np.ones(len(blocks), np.int64)
+        table = self.tabulator()(blocks, ages, parameters, NO_THRESHOLDS)
+        others = blocks + [name not in self.reads for name in Block._fields]
+        if (self.tabulator()(others, ages, parameters, NO_THRESHOLDS) != table).any():
+            raise InputError(
+                f"The rule {self.weight.__name__} depends on more than the attributes that it names. It must read "
+                "each as in block.age, and draw no random numbers."
+            )
         for (row, column), value in np.ndenumerate(table):
             block, named = self._arguments(blocks[row], parameters[column])
             try:
@@ -126,10 +134,9 @@ class GrowthRule:
             if not math.isclose(plain, value, rel_tol=1e-6, abs_tol=1e-6):
                 raise InputError(
                     f"For {self._describe(blocks[row], parameters[column])}, the rule {self.weight.__name__} gives "
-                    f"{plain} in Python, but {value} once compiled. It must draw no random numbers. In a power of "
-                    "whole numbers, write one as a float, such as 2.0 ** block.age."
+                    f"{plain} in Python, but {value} once compiled. In a power of whole numbers, write one "
+                    "as a float, such as 2.0 ** block.age."
                 )
-        return table
 
     def simulate(
         self,

@@ -13,9 +13,9 @@ from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.growth.integration import Integral, integrate
 from hpcmfp.percolation.growth.layout import Layout
 from hpcmfp.percolation.growth.orderings import NO_PATH, Beams, add_gaps
-from hpcmfp.percolation.growth.rule import LOSS_PROBABILITY, GrowthRule, Tabulator
+from hpcmfp.percolation.growth.rule import LOSS_PROBABILITY, NO_THRESHOLDS, GrowthRule, Tabulator
 from hpcmfp.percolation.growth.steps import LOSS_ROW
-from hpcmfp.percolation.growth.weights import NO_THRESHOLDS, Census, Weights
+from hpcmfp.percolation.growth.weights import Census, Weights
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
 from hpcmfp.percolation.likelihood.sampled import SampledGap, affordable
 from hpcmfp.percolation.model import Model

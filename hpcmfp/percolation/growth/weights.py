@@ -14,7 +14,6 @@ from hpcmfp.percolation.growth.rule import Tabulator
 
 TABLE_VALUES = 1 << 20  # of one table of bulk blocks, which keeps it near the CPU's cache
 _NEIGHBOUR_COUNTS = 27
-NO_THRESHOLDS = np.empty((0, 0))
 
 
 class Weights(NamedTuple):
@@ -151,7 +150,7 @@ class Census:
     def _sort_bulks(self, layout: Layout) -> None:
         spans = layout.spans
         keys = self._keys(spans.sites, layout.stints["gas_neighbours"][spans.sites])
-        order = np.lexsort((layout.stints["since"][spans.sites], keys))
+        order = np.argsort(keys, kind="stable")
         distinct, firsts, kinds = np.unique(keys[order], return_index=True, return_inverse=True)
         since = layout.stints["since"][spans.sites[order]] * self._reads_age
         gaps = layout.position_gaps * self._reads_age

@@ -28,7 +28,7 @@ USUAL_CHAINS = 4
 
 _GROWTH = 3
 _UNMIXED_SHARE = 0.35  # of the draws' variance that lies between halves of chains
-_MOST_SETTLING = 5000  # sweeps, after which chains that still differ only widen the uncertainty
+_MOST_SETTLING = 1500  # sweeps, after which chains that still differ only widen the uncertainty
 _MOST_PASSES = 1000
 _HOPELESS = 1e4  # nats from the best pass, for one that ends in a forbidden state
 
@@ -37,8 +37,14 @@ def _random(scorer: RuleScorer, number: int, chain: int) -> np.random.Generator:
     return np.random.default_rng([scorer.fields.seed, Stream.CHAINS, number, chain])
 
 
-def _pilots(scorer: RuleScorer, effort: Effort, rows: range, _: Checkpoint | None) -> dict[str, np.ndarray]:
-    return stacked([pilot(scorer, effort, brackets.first_schedule(), _random(scorer, 0, row)) for row in rows])
+def _pilots(
+    scorer: RuleScorer, effort: Effort, chains: int, rows: range, _: Checkpoint | None
+) -> dict[str, np.ndarray]:
+    """They start from a Latin hypercube, since a weight of either sign often makes a mode of its own."""
+    strata = np.tile((np.arange(chains) + 0.5) / chains, (len(scorer.priors), 1))
+    quantiles = _random(scorer, 0, chains).permuted(strata, axis=1).T
+    schedule = brackets.first_schedule()
+    return stacked([pilot(scorer, effort, schedule, quantiles[row], _random(scorer, 0, row)) for row in rows])
 
 
 def _brackets(
@@ -68,20 +74,22 @@ class AnnealedRule:
         self._rounds = 0
         self._effort = Effort(FIRST_SWEEPS, 1, FIRST_SWEEPS * (2 if scorer.priors else 1), scorer.usual_width)
         self._schedule = brackets.first_schedule()
+        self._has_regrouped = False
         self._highest = -math.inf  # of the unbiased estimates
 
     def _next_effort(self, tolerance: float) -> Effort:
         effort = self._effort
-        growth = _GROWTH
+        if self._rounds == 2 and self._has_regrouped:  # the lag came from a proposal that spanned several modes
+            return effort
         if not self._is_mixed and effort.settling < _MOST_SETTLING:
             effort = effort._replace(settling=_GROWTH * effort.settling)
         if self._bias > tolerance / 3:
             effort = effort._replace(width=_GROWTH * effort.width)
-        if effort != self._effort and self._noise <= tolerance / 2:
+        if effort != self._effort and self._noise <= 2 * tolerance:
             return effort
         # However slow a pass is, the proposal for the parameters leaves it some lag. Only more passes lessen that.
         if self._lag < 0.5 * (1 + len(self.scorer.priors)):
-            effort = effort._replace(passes=growth * effort.passes)
+            effort = effort._replace(passes=_GROWTH * effort.passes)
         else:
             growth = int(np.clip(math.ceil(self._noise / tolerance * 1.5), 2, 6))
             effort = effort._replace(sweeps=growth * effort.sweeps)
@@ -117,7 +125,7 @@ class AnnealedRule:
     def round(self, store: Store | None, group: str, order: Order) -> Round:
         effort = Effort(**order)
         if not self._rounds:
-            return Round(group, self._chains, 1, self._outputs(0), partial(_pilots, self.scorer, effort))
+            return Round(group, self._chains, 1, self._outputs(0), partial(_pilots, self.scorer, effort, self._chains))
         run = partial(bracket, self.scorer, effort, self._schedule, Logistic.of(np.concatenate(self._draws)))
         compute = partial(_brackets, self.scorer, run, self._rounds, self._states)
         return Round(group, self._chains, 1, self._outputs(effort.passes), compute)
@@ -146,20 +154,20 @@ class AnnealedRule:
             self._schedule = Bracket(self._effort.sweeps, self._schedule, gains[is_sound]).next_schedule()
         # The parameters move a pass's stages against its start, so the stages' own variances say nothing of the sum.
         whole = Bracket(self._effort.sweeps, self._schedule, totals.reshape(-1, 2, 1))
-        value = brackets.acceptance_ratio(whole.up, whole.down)
+        value = float(brackets.acceptance_ratio(whole.up, whole.down))
         self._lag = whole.lag
         self._noise = brackets.uncertainty(np.array([whole.lag]), len(whole.up))
         self._highest = max(self._highest, log_mean_exp(whole.up))
-        uncertainty: float | None = self._noise + self._bias + max(self._highest - WELL_ABOVE - value, 0.0)
-        if not self._is_mixed:
-            change = abs(value - self.estimate.log_evidence)
-            uncertainty = self._noise + self._bias + change if self._effort.settling >= _MOST_SETTLING else None
+        drift = 0.0 if self._is_mixed else abs(value - self.estimate.log_evidence)
+        uncertainty = self._noise + self._bias + drift + max(self._highest - WELL_ABOVE - value, 0.0)
+        is_judged = self._is_mixed or (self._effort.settling >= _MOST_SETTLING and drift < math.inf)
         size = float(LogMeanExp.of(whole.up[:, None]).effective_sample_size[0])
-        self.estimate = Estimate(value, uncertainty, False, size)
+        self.estimate = Estimate(value, uncertainty if is_judged else None, False, size)
 
         # A pass down from the posterior seldom ends far below the evidence, so such a chain is in a poor mode.
         downs = totals[..., 1].mean(axis=1)
         survivors = np.where(downs < max(value, self._highest) - WELL_ABOVE, downs.argmax(), np.arange(self._chains))
+        self._has_regrouped = len(set(survivors)) < self._chains
         self._states = self._states[survivors]
         self._draws = self._draws[survivors]
 
@@ -176,8 +184,8 @@ class AnnealedRule:
 
     def rehearse(self) -> "_Rehearsal":
         short = self._effort._replace(sweeps=STAGES, settling=2)
-        sample = Round("", self._chains, 1, self._outputs(0), partial(_pilots, self.scorer, short))
-        value = float(_pilots(self.scorer, short, range(1), None)["totals"][0, 0])
+        sample = Round("", self._chains, 1, self._outputs(0), partial(_pilots, self.scorer, short, self._chains))
+        value = float(_pilots(self.scorer, short, 1, range(1), None)["totals"][0, 0])
         works = [_work(self.scorer, self._effort) * _GROWTH**number for number in (0, 0, 1)]
         return _Rehearsal(value, sample, works, _work(self.scorer, short) / 2)
 

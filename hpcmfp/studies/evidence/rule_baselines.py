@@ -9,9 +9,8 @@ from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Fields, Model
 from hpcmfp.percolation.growth import Block, GrowthRule
 from hpcmfp.percolation.growth.layout import Layout, lay_out
-from hpcmfp.percolation.growth.rule import ArrayRule
+from hpcmfp.percolation.growth.rule import NO_THRESHOLDS, ArrayRule
 from hpcmfp.percolation.growth.scorer import RuleScorer
-from hpcmfp.percolation.growth.weights import NO_THRESHOLDS
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Finding
 

@@ -75,7 +75,7 @@ class RuleModel:
         blocks = singles.blocks[probed].copy()
         if len(thresholds):
             blocks[:, THRESHOLD] = thresholds[singles.fields[probed], 0]
-        self.rule.check_against_python(blocks, parameters)
+        self.rule.check(blocks, parameters)
         digest = hashlib.sha256(repr(list(values)).encode())
         tables = (kinds.log_weights(scorer.tabulator, parameters, thresholds) for kinds in scorer.census.all_kinds())
         for table in *values.values(), *(np.clip(table, -1e30, 1e30).sum(axis=0) for table in tables):

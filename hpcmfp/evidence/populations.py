@@ -18,7 +18,7 @@ from hpcmfp.numerics.log_mean_exp import log_mean_exp
 
 KEPT_DRAWS = 512  # from each population's posterior
 
-_MOST_BATCHES = 1000  # each has a fixed cost, and shares its evidence out among its gaps only roughly
+_MOST_BATCHES = 2000  # each has a fixed cost, but shares its evidence out among its gaps only roughly
 _KEPT_SHARE = 0.5  # of the effective sample size, before the population is resampled
 _MOVES_EACH = 2.0  # accepted, on average, after each resampling
 _DIMENSIONS_FOR_A_FURTHER_FIT = 6  # in each cycle of proposals, as local moves achieve less in more dimensions

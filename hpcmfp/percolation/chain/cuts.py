@@ -13,8 +13,9 @@ from hpcmfp.percolation.chain.sampler import Target
 
 _STEPS_OF_GROWTH = 200  # in a window. Its cuts then add about 15% to the work
 _STEPS_WITH_LOSSES = 400  # A loss reaches further back. Windows of 100 steps took three times the work
+_STEPS_OF_A_FIXED_FIELD = 100  # whose gaps are independent, so that cuts cost nothing
 _MOST_WINDOWS = 256  # each of which stores states of the whole movie
-_LARGEST_C = 15  # A larger c has many modes, which short windows sort out one by one, in a third of the time
+_LARGEST_C = 15  # A larger c has many modes, which short windows sort out one by one, in under half the time
 _MOST_EXCESS = 0.06  # of a window's steps. A rising finger stays below this, and gas that fills a space is above it
 
 
@@ -46,9 +47,10 @@ class _Frontier:
         self._invaded_joined[first_steps] = joined[invaded[first_steps]]
 
     def _sizes(self, runs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return (
-            1 + np.sort(runs["first"]).searchsorted(steps, "right") - np.sort(runs["stop"]).searchsorted(steps, "right")
-        )
+        """Of the frontier that these runs make up, with the block that each step invades."""
+        begun = np.sort(runs["first"]).searchsorted(steps, "right")
+        ended = np.sort(runs["stop"]).searchsorted(steps, "right")
+        return 1 + begun - ended
 
     def excess(self, start: int, stop: int) -> float:
         """The share of these steps that take a block from before them, less that which the model expects out of turn.
@@ -65,7 +67,9 @@ def window_bounds(target: Target, marks: Sequence[int] = ()) -> np.ndarray:
     """The gaps at which windows start, and the last one's end. One starts at each of the movie's marked gaps."""
     gaps = target.timeline.gaps
     marked = np.unique([0, *gaps["number"].searchsorted(marks), target.gaps])
-    steps = _STEPS_WITH_LOSSES if target.timeline.reinvasion and target.known is None else _STEPS_OF_GROWTH
+    steps = _STEPS_WITH_LOSSES if target.timeline.reinvasion else _STEPS_OF_GROWTH
+    if target.known is not None:
+        steps = _STEPS_OF_A_FIXED_FIELD
     even = evenly(target, max(steps, target.steps / _MOST_WINDOWS), marked)
     if target.known is not None:
         return even

@@ -67,7 +67,6 @@ def _fingering() -> Replicates:
 def fingering() -> None:
     rules = {name: load_object(name, f"configs/fingering_rules.py:{name}")[0] for name in ("older", "tips")}
     rules["log(threshold)"] = GrowthRule(as_sip)
-    rules["beta * threshold"] = GrowthRule(by_threshold, {"beta": stats.norm(0, 1)})
     for name, rule in rules.items():
         found, seconds = _timed(partial(_score, rule, _fingering(), Model(gravity=0)))
         print(f"{name}: {_text(found)}, {seconds:.1f} s", flush=True)

@@ -21,7 +21,7 @@ from hpcmfp.percolation.ranges import Range
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Refinement
 from hpcmfp.studies.evidence.rule_annealing import USUAL_CHAINS, AnnealedRule
-from hpcmfp.studies.evidence.rule_refinement import USUAL_FITS, RuleRefinement
+from hpcmfp.studies.evidence.rule_refinement import USUAL_INTEGRALS, RuleRefinement
 
 _PROBE_SCORES = np.array([0, -0.5, 0.5, -2, 2, 1, -4, 4])  # one for each of the LANES
 _PROBED_BLOCKS = 32
@@ -117,7 +117,7 @@ class RuleModel:
     def refinement(self) -> Refinement:
         if self._scorer.has_hidden_field:
             return AnnealedRule(self._scorer, self._chains or USUAL_CHAINS)
-        return RuleRefinement(self._scorer, self._chains or USUAL_FITS)
+        return RuleRefinement(self._scorer, self._chains or USUAL_INTEGRALS)
 
     def simulate(
         self,

@@ -21,13 +21,13 @@ from hpcmfp.percolation.growth.integration import DRAWS
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 
-USUAL_FITS = 4
+USUAL_INTEGRALS = 4
 
 _MOST_LEVEL = 5  # each has twice the points of the last, and beams twice as wide
 _GROWTH = 4
 
 
-def fit(scorer: RuleScorer, level: int, row: int) -> dict[str, np.ndarray]:
+def _integrate(scorer: RuleScorer, level: int, row: int) -> dict[str, np.ndarray]:
     """One independent integral over the parameters."""
     random = np.random.default_rng([scorer.fields.seed, Stream.ORDERINGS, level, row])
     thresholds = scorer.thresholds(np.zeros(1, np.int64))  # of a fixed field, if the rule reads it
@@ -47,15 +47,15 @@ def stacked(results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 
 def _run(scorer: RuleScorer, level: int, rows: range, _: Checkpoint | None) -> dict[str, np.ndarray]:
-    return stacked([fit(scorer, level, row) for row in rows])
+    return stacked([_integrate(scorer, level, row) for row in rows])
 
 
 class RuleRefinement:
-    def __init__(self, scorer: RuleScorer, fits: int) -> None:
+    def __init__(self, scorer: RuleScorer, integrals: int) -> None:
         self.scorer = scorer
         self.estimate = Estimate(-math.inf, None, False, 0.0)
         self.spent = 0.0
-        self._fits = fits
+        self._integrals = integrals
         self._level = -1
         self._latest_work = 0.0
         self._highest = -math.inf
@@ -72,13 +72,13 @@ class RuleRefinement:
         gaps = (int(self.scorer.layout.replicates.first_gaps[-1]),)
         draws = DRAWS, len(self.scorer.priors)
         outputs = {
-            "gains": Output(("fit", "gap"), gaps, "ln P(gap | earlier frames)"),
-            "strays": Output(("fit", "gap"), gaps, "the expected count of stray events"),
-            "figures": Output(("fit", "figure"), (4,), "ln of the estimate, its error, its bias, and the moves"),
+            "gains": Output(("integral", "gap"), gaps, "ln P(gap | earlier frames)"),
+            "strays": Output(("integral", "gap"), gaps, "the expected count of stray events"),
+            "figures": Output(("integral", "figure"), (4,), "ln of the estimate, its error, its bias, and the moves"),
         }
         if self.scorer.priors:
-            outputs["draws"] = Output(("fit", "draw", "parameter"), draws, "from the posterior, as normal scores")
-        return Round(group, self._fits, 1, outputs, partial(_run, self.scorer, order["level"]))
+            outputs["draws"] = Output(("integral", "draw", "parameter"), draws, "from the posterior, as normal scores")
+        return Round(group, self._integrals, 1, outputs, partial(_run, self.scorer, order["level"]))
 
     def learn(self, store: Store, group: str, order: Order) -> None:
         self._group = group
@@ -91,9 +91,9 @@ class RuleRefinement:
         self._highest = max(self._highest, value)
         uncertainty = None
         if np.isfinite([self._values, errors]).all():
-            # Fits that found different modes disagree by more than their own errors.
-            spread = stdtrit(self._fits - 1, 0.975) * self._values.std(ddof=1)
-            noise = max(spread, np.sqrt((errors**2).mean())) / math.sqrt(self._fits)
+            # Integrals that found different modes disagree by more than their own errors.
+            spread = stdtrit(self._integrals - 1, 0.975) * self._values.std(ddof=1)
+            noise = max(spread, np.sqrt((errors**2).mean())) / math.sqrt(self._integrals)
             uncertainty = float(noise + biases.mean() + max(self._highest - WELL_ABOVE - value, 0.0))
         size = float(LogMeanExp.of(self._values[:, None]).effective_sample_size[0])
         self.estimate = Estimate(value, uncertainty, False, size)
@@ -103,18 +103,20 @@ class RuleRefinement:
 
     def finding(self, results: list[Any]) -> Finding:
         read = partial(self._store.read, self._group)
-        increments = mean_increments(read("gains"), np.full(self._fits, 1 / self._fits))
+        increments = mean_increments(read("gains"), np.full(self._integrals, 1 / self._integrals))
         increments = adding_up_to(self.estimate.log_evidence, increments, np.abs(increments))
         parameters = None
         if self.scorer.priors and self.estimate.log_evidence > -math.inf:
             sound = self._values > self._values.max() - WELL_ABOVE - 2 * (self.estimate.uncertainty or 0)
             parameters = self.scorer.values(np.concatenate(read("draws")[sound]))
         trace = Trace(increments, read("strays").mean(axis=0))
-        return Finding(self.estimate, trace, {"fits": self._fits, "moves": round(self.spent)}, parameters=parameters)
+        return Finding(
+            self.estimate, trace, {"integrals": self._integrals, "moves": round(self.spent)}, parameters=parameters
+        )
 
     def rehearse(self) -> "_Rehearsal":
-        value, error, bias, moves = fit(self.scorer, 0, 0)["figures"].tolist()
-        return _Rehearsal(self.round(None, "", {"level": 0}), value, error / math.sqrt(self._fits) + bias, moves)
+        value, error, bias, moves = _integrate(self.scorer, 0, 0)["figures"].tolist()
+        return _Rehearsal(self.round(None, "", {"level": 0}), value, error / math.sqrt(self._integrals) + bias, moves)
 
 
 @dataclass
@@ -122,7 +124,7 @@ class _Rehearsal:
     first: Round
     log_evidence: float
     uncertainty: float
-    moves: float  # of one fit
+    moves: float  # of one integral
 
     def rounds(self, name: str, tolerance: float, budget: float) -> Iterator[Bound]:
         first = self.first

@@ -10,7 +10,7 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.progress import say
 from hpcmfp.batch.store.store import Round, Variable
-from hpcmfp.evidence.brackets import WELL_ABOVE
+from hpcmfp.evidence.brackets import shortfall
 from hpcmfp.evidence.ranking import Estimate, beats, leader_of
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.studies.evidence import plain
@@ -91,8 +91,8 @@ class _Standings:
             return self.plain[model].estimate
         found = self.refinements[model].estimate
         if model in self.plain and found.uncertainty is not None:
-            shortfall = self.plain[model].estimate.log_evidence - WELL_ABOVE - found.log_evidence
-            return found._replace(uncertainty=found.uncertainty + max(shortfall, 0.0))
+            below = shortfall(found.log_evidence, self.plain[model].estimate.log_evidence)
+            return found._replace(uncertainty=found.uncertainty + below)
         return found
 
     def judged(self) -> list[tuple[Estimate, float]]:

@@ -159,7 +159,7 @@ class AnnealedRule:
         self._noise = brackets.uncertainty(np.array([whole.lag]), len(whole.up))
         self._highest = max(self._highest, log_mean_exp(whole.up))
         drift = 0.0 if self._is_mixed else abs(value - self.estimate.log_evidence)
-        uncertainty = self._noise + self._bias + drift + max(self._highest - WELL_ABOVE - value, 0.0)
+        uncertainty = self._noise + self._bias + drift + brackets.shortfall(value, self._highest)
         is_judged = self._is_mixed or (self._effort.settling >= _MOST_SETTLING and drift < math.inf)
         size = float(LogMeanExp.of(whole.up[:, None]).effective_sample_size[0])
         self.estimate = Estimate(value, uncertainty if is_judged else None, False, size)

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.store.checkpoint import Checkpoint
 from hpcmfp.batch.store.store import Output, Round, Store
-from hpcmfp.evidence.brackets import WELL_ABOVE
+from hpcmfp.evidence.brackets import WELL_ABOVE, shortfall
 from hpcmfp.evidence.ranking import Estimate
 from hpcmfp.evidence.trace import Trace, adding_up_to, mean_increments
 from hpcmfp.numerics.counter_random import Stream
@@ -94,7 +94,7 @@ class RuleRefinement:
             # Integrals that found different modes disagree by more than their own errors.
             spread = stdtrit(self._integrals - 1, 0.975) * self._values.std(ddof=1)
             noise = max(spread, np.sqrt((errors**2).mean())) / math.sqrt(self._integrals)
-            uncertainty = float(noise + biases.mean() + max(self._highest - WELL_ABOVE - value, 0.0))
+            uncertainty = float(noise + biases.mean() + shortfall(value, self._highest))
         size = float(LogMeanExp.of(self._values[:, None]).effective_sample_size[0])
         self.estimate = Estimate(value, uncertainty, False, size)
 

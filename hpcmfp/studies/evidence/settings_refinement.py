@@ -21,6 +21,7 @@ from hpcmfp.studies.evidence.window_refinement import WindowRefinement
 
 _SEARCH_ROUNDS = 2  # at most. Chains that are still apart are then taken to be in different modes
 _SHARE_OF_DISTANCE = 0.2  # from the best mode: the tolerance of another, within which it is beaten
+_LEAST_EFFECTIVE_DRAWS = 25  # With fewer, chains over alpha were still drifting towards a centre 40 nats better
 _DRAWS = 4096
 _USUAL_TURNS = 400  # of a chain in all, on simulated movies with c inferred
 
@@ -89,10 +90,11 @@ class SettingsRefinement:
 
     def _judged(self) -> Estimate:
         """The sum over the modes. Its error is the most by which their own could raise it."""
-        estimates = [mode.estimate for mode in self._contenders()]
-        if len(estimates) == 1:
-            return estimates[0]
+        contenders = self._contenders()
+        estimates = [mode.estimate for mode in contenders]
         if any(found.uncertainty is None for found in estimates):
+            return estimates[0]._replace(uncertainty=None)
+        if contenders[0].posterior.effective_size < _LEAST_EFFECTIVE_DRAWS:
             return estimates[0]._replace(uncertainty=None)
         values, errors = np.transpose([(found.log_evidence, found.uncertainty) for found in estimates])
         total = float(np.logaddexp.reduce(values))

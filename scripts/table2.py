@@ -13,7 +13,7 @@ import numpy as np
 
 import hpcmfp
 from hpcmfp.percolation import Movie
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.movies import real_row, simulated, true_field
 
 EVENTS, SEED, NOISE, TOLERANCE = 1200, 1, 0.01, 8

@@ -17,8 +17,8 @@ from hpcmfp.percolation import Fields, Model, Movie, Scorer, make_plan
 from hpcmfp.studies.catchment.config import FuseSection
 from hpcmfp.studies.catchment.outputs import OutputSection
 from hpcmfp.studies.ensemble.config import SourcesSection
-from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
-from hpcmfp.studies.evidence.movie_section import MovieSection
+from hpcmfp.studies.evidence.sections.config import EvidenceConfig
+from hpcmfp.studies.evidence.sections.movie import MovieSection
 from tests.support import ROOT, as_json, blocks, run_commands, succeed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -137,7 +137,7 @@ def cancel(arguments: Namespace) -> None:
 
 def inspect(arguments: Namespace) -> None:
     from hpcmfp.report.inspection.table import print_inspection
-    from hpcmfp.studies.evidence import inspection
+    from hpcmfp.studies.evidence.movies import inspection
 
     settings = arguments.settings
     if arguments.source:
@@ -165,6 +165,6 @@ def inspect(arguments: Namespace) -> None:
 
 
 def simulate(arguments: Namespace) -> None:
-    from hpcmfp.studies.evidence import simulation
+    from hpcmfp.studies.evidence.movies import simulation
 
     _print_lines(simulation.simulate(arguments.config or {}, arguments.out, arguments.settings, arguments.overwrite))

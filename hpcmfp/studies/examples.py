@@ -16,7 +16,7 @@ def write_example(name: str, folder: Path) -> Path:
     files = {folder / file.name: file.read_bytes() for file in (_HOME / name).iterdir() if file.is_file()}
     write_files(files, advice="It differs from the example's. Use `hpcmfp run`, or another --out.")
     if (_HOME / name / "simulation.toml").exists() and not (folder / "movie.npz").exists():
-        from hpcmfp.studies.evidence.simulation import simulate
+        from hpcmfp.studies.evidence.movies.simulation import simulate
 
         simulate(folder / "simulation.toml", folder / "movie.npz")
     if (_HOME / name / "truth.toml").exists() and not (folder / "forcing.csv").exists():

@@ -10,7 +10,7 @@ class Kind(NamedTuple):
 
 # By the value of `study` in a config, and in a store's identity.
 KINDS = {
-    "evidence": Kind("hpcmfp.studies.evidence.percolation_study:PercolationStudy", "hpcmfp.report.evidence.sections"),
+    "evidence": Kind("hpcmfp.studies.evidence.movies.study:PercolationStudy", "hpcmfp.report.evidence.sections"),
     "markov": Kind("hpcmfp.studies.evidence.study:MarkovStudy", "hpcmfp.report.evidence.sections"),
     "ensemble": Kind("hpcmfp.studies.ensemble.study:EnsembleStudy", "hpcmfp.report.ensemble.sections"),
     "history_match": Kind("hpcmfp.studies.history.study:HistoryMatch", "hpcmfp.report.history.sections"),

@@ -17,7 +17,7 @@ import tomli_w
 
 from hpcmfp.percolation import Movie
 from hpcmfp.readers.movies import read_movie
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.kernel import literal_seconds
 from scripts.benchmarks.literal import Literal
 from scripts.benchmarks.movies import CELL, models, simulated

@@ -21,7 +21,7 @@ from hpcmfp.percolation import Fields, Lattice, Model, Simulator, make_plan
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.timeline import lay_out
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.movies import CELL, VALUES_OF_C, true_field
 
 CUBE = Lattice((80, 40, 40), [75, 20, 20])

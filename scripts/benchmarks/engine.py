@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.movies import real_row, simulated
 from scripts.benchmarks.processes import Usage, hpcmfp
 

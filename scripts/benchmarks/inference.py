@@ -17,7 +17,7 @@ from scipy import stats
 import hpcmfp
 from hpcmfp.percolation import Model, Simulator
 from hpcmfp.percolation.ranges import Range
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.movies import CELL, true_field
 
 PRIOR = Range("c", 0.5, 200)

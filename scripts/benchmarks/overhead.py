@@ -10,8 +10,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import hpcmfp
-from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.problem import PercolationProblem
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks import processes
 from scripts.benchmarks.movies import real_row
 

@@ -21,8 +21,8 @@ from hpcmfp.percolation import Fields, Lattice, Model, Movie
 from hpcmfp.percolation.growth import Block, GrowthRule
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Finding
-from hpcmfp.studies.evidence.rule_baselines import baselines
-from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules.baselines import baselines
+from hpcmfp.studies.evidence.rules.model import RuleModel
 from hpcmfp.studies.user_code import load_object
 from scripts.benchmarks.movies import CELL, simulated
 from scripts.benchmarks.processes import hpcmfp, json_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcmfp.percolation import Fields, Movie, Scorer, make_plan
-from hpcmfp.studies.evidence.simulation import write_movie
+from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.movies import CELL, models, simulated
 from scripts.benchmarks.processes import python
 

@@ -227,5 +227,5 @@ def test_a_plan_for_one_huge_gap_tries_no_passes(monkeypatch):
     movie[0, -1] = movie[1] = True
     np.save("movie.npy", movie)
     Path("study.toml").write_text('movie = {path = "movie.npy", source = "bottom", time_axis = 0}\nmodel.c = 15')
-    monkeypatch.setattr("hpcmfp.studies.evidence.window_rehearsal._trial", lambda *_: pytest.fail("too dear to try"))
+    monkeypatch.setattr("hpcmfp.studies.evidence.windows.rehearsal._trial", lambda *_: pytest.fail("too dear to try"))
     assert as_json("plan", "study.toml")["core_hours"] > 0.01

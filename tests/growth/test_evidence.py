@@ -14,8 +14,8 @@ from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.growth.integration import integrate
 from hpcmfp.percolation.ranges import Range
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.rule_baselines import BASELINES, baselines
-from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules.baselines import BASELINES, baselines
+from hpcmfp.studies.evidence.rules.model import RuleModel
 from tests.growth.by_definition import Cell
 from tests.growth.rounds import refine
 

@@ -15,7 +15,7 @@ from hpcmfp.percolation.growth import GrowthRule, weights
 from hpcmfp.percolation.growth.layout import final_ages, lay_out
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.rule_baselines import BASELINES
+from hpcmfp.studies.evidence.rules.baselines import BASELINES
 from tests.growth.by_definition import Cell
 
 PRIOR = BASELINES["growth by age"].prior

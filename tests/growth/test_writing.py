@@ -16,8 +16,8 @@ from hpcmfp.errors import InputError
 from hpcmfp.percolation import Fields, Lattice, Model, Movie
 from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.rule_baselines import BASELINES
-from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules.baselines import BASELINES
+from hpcmfp.studies.evidence.rules.model import RuleModel
 from tests.growth.by_definition import Cell
 from tests.growth.rounds import refine
 from tests.support import blocks

@@ -16,7 +16,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.percolation import Fields
 from hpcmfp.readers.movies import matlab
 from hpcmfp.readers.movies.movies import read_mask
-from hpcmfp.studies.evidence.movie_section import MovieSection
+from hpcmfp.studies.evidence.sections.movie import MovieSection
 from tests.readers.movie_files import (
     append_matlab_object,
     as_bytes,

@@ -14,7 +14,7 @@ from hpcmfp.percolation.inspection import problems_in
 from hpcmfp.readers.movies import read_movie
 from hpcmfp.readers.movies.changes import Changes
 from hpcmfp.readers.movies.flicker import without_flicker
-from hpcmfp.studies.evidence.movie_section import MovieSection
+from hpcmfp.studies.evidence.sections.movie import MovieSection
 from tests.readers.flickering import with_flicker
 from tests.readers.movie_files import grown, reads_as, refused
 from tests.support import as_json, simulated, succeed

@@ -132,7 +132,7 @@ def test_long_chains_resume_from_their_checkpoints_after_a_kill(monkeypatch):
     program = (
         "import sys; from hpcmfp.batch.store import checkpoint; from hpcmfp.cli import main;"
         "from hpcmfp.percolation.chain import windows; windows._WORK_IN_A_CALL = 2e4;"
-        "from hpcmfp.studies.evidence import window_tasks; window_tasks._TASK_WORK = 1;"
+        "from hpcmfp.studies.evidence.windows import tasks; tasks._TASK_WORK = 1;"
         "checkpoint.INTERVAL_SECONDS = 0.005; main(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", program, *RUN, "--set", "model.c=15"]) as driver:

@@ -6,7 +6,7 @@ from PIL import Image
 
 from hpcmfp.config import validate
 from hpcmfp.errors import InputError
-from hpcmfp.studies.evidence.fields_section import FieldsSection, identity_of
+from hpcmfp.studies.evidence.sections.fields import FieldsSection, identity_of
 from tests.support import as_json, refusal, succeed
 
 LABELS = np.ones((24, 15), np.uint8)

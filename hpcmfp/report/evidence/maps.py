@@ -14,8 +14,8 @@ from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.report.evidence.models import IN_DETAIL, Entry, costliest
 from hpcmfp.report.render.maps import View, from_front
 from hpcmfp.report.render.parts import Part, Plot, Section, Table
-from hpcmfp.studies.evidence.fields_section import stored_fields
-from hpcmfp.studies.evidence.recordings import stored_replicates, suffix
+from hpcmfp.studies.evidence.movies.recordings import stored_replicates, suffix
+from hpcmfp.studies.evidence.sections.fields import stored_fields
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -84,7 +84,7 @@ def _checks(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _percolation(attributes: dict[str, Any]) -> Iterator[str]:
-    from hpcmfp.studies.evidence.fields_section import methods_sentence
+    from hpcmfp.studies.evidence.sections.fields import methods_sentence
 
     settings = attributes["identity"]["model"]
     listed = {key: _either(values) for key, values in settings.items() if key != "neighbours"}

@@ -12,7 +12,7 @@ from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.readers.movies.lamp import DARK
 from hpcmfp.report.render.maps import View, from_front
 from hpcmfp.report.render.parts import Plot
-from hpcmfp.studies.evidence.movie_section import ReadMovie
+from hpcmfp.studies.evidence.sections.movie import ReadMovie
 
 _MARKS = {
     "detached_invasion": ("gas away from the source's cluster", "o", "#d62728"),

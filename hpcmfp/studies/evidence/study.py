@@ -7,7 +7,7 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store.store import Round, Variable
 from hpcmfp.studies.evidence import annealed, plain
-from hpcmfp.studies.evidence.markov_problem import MarkovProblem
+from hpcmfp.studies.evidence.markov.problem import MarkovProblem
 from hpcmfp.studies.evidence.problem import EvidenceProblem
 from hpcmfp.studies.evidence.refinement import Finding
 from hpcmfp.studies.evidence.summary import Addition, summarise

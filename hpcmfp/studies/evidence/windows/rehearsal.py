@@ -12,7 +12,7 @@ from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
 from hpcmfp.percolation.chain.sampler import Sampler
 from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pilot_work, sketch, sketch_work, smoothed
-from hpcmfp.studies.evidence.window_tasks import outputs_for, random_state
+from hpcmfp.studies.evidence.windows.tasks import outputs_for, random_state
 
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
 _UNHURRIED_STEPS = 1000  # a longer movie's sketch and pilots get fewer sweeps, so that a plan stays quick

@@ -12,9 +12,9 @@ from hpcmfp.percolation import Movie
 from hpcmfp.percolation.inspection import Inspection
 from hpcmfp.percolation.plan.problems import Cause
 from hpcmfp.readers.movies.arrays import read_extra
-from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
-from hpcmfp.studies.evidence.model_section import expand_candidates
-from hpcmfp.studies.evidence.movie_section import UNKNOWN_SOURCE, MovieSection, ReadMovie
+from hpcmfp.studies.evidence.sections.config import EvidenceConfig
+from hpcmfp.studies.evidence.sections.model import expand_candidates
+from hpcmfp.studies.evidence.sections.movie import UNKNOWN_SOURCE, MovieSection, ReadMovie
 
 
 def _likely_source(section: MovieSection, movie: Movie) -> tuple[Any, str]:

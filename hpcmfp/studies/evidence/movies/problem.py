@@ -14,16 +14,16 @@ from hpcmfp.errors import InputError
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.percolation import Model
 from hpcmfp.percolation.ranges import Candidate
-from hpcmfp.studies.evidence.evidence_config import EvidenceConfig
-from hpcmfp.studies.evidence.fields_section import identity_of, stored_arrays
-from hpcmfp.studies.evidence.model_section import expand_candidates, labels_of, settings_of
+from hpcmfp.studies.evidence.movies.recordings import Recording, Recordings, lattice_axes, suffix
+from hpcmfp.studies.evidence.movies.sip_models import SipModels
 from hpcmfp.studies.evidence.problem import EstimatorSection
-from hpcmfp.studies.evidence.recordings import Recording, Recordings, lattice_axes, suffix
 from hpcmfp.studies.evidence.refinement import Refinement
-from hpcmfp.studies.evidence.rule_model import RuleModel
-from hpcmfp.studies.evidence.rules_section import load_rules, rule_models
-from hpcmfp.studies.evidence.sip_models import SipModels
-from hpcmfp.studies.evidence.window_refinement import USUAL_CHAINS
+from hpcmfp.studies.evidence.rules.model import RuleModel
+from hpcmfp.studies.evidence.sections.config import EvidenceConfig
+from hpcmfp.studies.evidence.sections.fields import identity_of, stored_arrays
+from hpcmfp.studies.evidence.sections.model import expand_candidates, labels_of, settings_of
+from hpcmfp.studies.evidence.sections.rules import load_rules, rule_models
+from hpcmfp.studies.evidence.windows.refinement import USUAL_CHAINS
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
 _BLOCKS_SHOWN = 10

@@ -20,10 +20,10 @@ from hpcmfp.percolation.chain import ramps
 from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pieces_for, pilot_work, sketch_work
-from hpcmfp.studies.evidence import window_tasks as tasks
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
-from hpcmfp.studies.evidence.window_rehearsal import WindowRehearsal
-from hpcmfp.studies.evidence.window_tasks import FAULT, FIRST_GAP, SWEEP_WORK, SWEEPS, Rows
+from hpcmfp.studies.evidence.windows import tasks
+from hpcmfp.studies.evidence.windows.rehearsal import WindowRehearsal
+from hpcmfp.studies.evidence.windows.tasks import FAULT, FIRST_GAP, SWEEP_WORK, SWEEPS, Rows
 
 USUAL_CHAINS = 4
 

@@ -7,9 +7,9 @@ import numpy as np
 from hpcmfp.batch.engine import Engine
 from hpcmfp.batch.store.store import Round
 from hpcmfp.evidence.ranking import leader_of
-from hpcmfp.studies.evidence import checks, side_studies
-from hpcmfp.studies.evidence.cautions import cautions
-from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
+from hpcmfp.studies.evidence.movies import checks, side_studies
+from hpcmfp.studies.evidence.movies.cautions import cautions
+from hpcmfp.studies.evidence.movies.problem import PercolationProblem
 from hpcmfp.studies.evidence.refinement import Finding
 from hpcmfp.studies.evidence.study import EvidenceStudy, estimate, outline
 from hpcmfp.studies.evidence.summary import Addition, intervals

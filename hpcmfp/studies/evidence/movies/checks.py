@@ -14,13 +14,13 @@ from hpcmfp.evidence.envelope import compare
 from hpcmfp.evidence.ranking import DECISIVE, beats, leader_of
 from hpcmfp.percolation import Model, Movie
 from hpcmfp.percolation.patterns import MEANINGS, pattern
-from hpcmfp.studies.evidence.forward_runs import FIELDS_IN_A_TASK, RUNS_ON_A_FIELD, ForwardRuns, PosteriorField
-from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
-from hpcmfp.studies.evidence.recordings import lattice_axes, suffix
+from hpcmfp.studies.evidence.movies.forward_runs import FIELDS_IN_A_TASK, RUNS_ON_A_FIELD, ForwardRuns, PosteriorField
+from hpcmfp.studies.evidence.movies.problem import PercolationProblem
+from hpcmfp.studies.evidence.movies.recordings import lattice_axes, suffix
 from hpcmfp.studies.evidence.refinement import Finding
-from hpcmfp.studies.evidence.rule_baselines import baselines
+from hpcmfp.studies.evidence.rules.baselines import baselines
 from hpcmfp.studies.evidence.summary import Addition, intervals
-from hpcmfp.studies.evidence.window_tasks import random_state
+from hpcmfp.studies.evidence.windows.tasks import random_state
 
 MOST_SIMULATED_BLOCKS = 2**21  # the simulator needs about 120 bytes for each
 

@@ -10,8 +10,8 @@ from hpcmfp.batch.store.store import Variable
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.ranking import leader_of, rank
 from hpcmfp.readers.movies.flicker import without_flicker
-from hpcmfp.studies.evidence.percolation_problem import PercolationProblem
-from hpcmfp.studies.evidence.recordings import Recording, Recordings
+from hpcmfp.studies.evidence.movies.problem import PercolationProblem
+from hpcmfp.studies.evidence.movies.recordings import Recording, Recordings
 from hpcmfp.studies.evidence.refinement import Finding
 from hpcmfp.studies.evidence.summary import Addition, intervals
 

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from hpcmfp.config import AnyCase, AsList, Count, Section, Seed, validate
 from hpcmfp.percolation.plan.plan import STATE_BUDGET
-from hpcmfp.studies.evidence.fields_section import FieldsSection
-from hpcmfp.studies.evidence.movie_section import MovieSection
 from hpcmfp.studies.evidence.problem import EstimatorSection
+from hpcmfp.studies.evidence.sections.fields import FieldsSection
+from hpcmfp.studies.evidence.sections.movie import MovieSection
 
 MAX_MOVIES = MAX_RULES = 100
 

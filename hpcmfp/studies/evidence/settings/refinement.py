@@ -15,9 +15,9 @@ from hpcmfp.evidence.ranking import DECISIVE, Estimate, beats
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.settings import Place
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal, Rehearsal
-from hpcmfp.studies.evidence.settings_mode import Mode
-from hpcmfp.studies.evidence.settings_tasks import LEAST_TURNS, SETTLING_TURNS, Run, SettingsTasks, Start
-from hpcmfp.studies.evidence.window_refinement import WindowRefinement
+from hpcmfp.studies.evidence.settings.mode import Mode
+from hpcmfp.studies.evidence.settings.tasks import LEAST_TURNS, SETTLING_TURNS, Run, SettingsTasks, Start
+from hpcmfp.studies.evidence.windows.refinement import WindowRefinement
 
 _SEARCH_ROUNDS = 2  # at most. Chains that are still apart are then taken to be in different modes
 _SHARE_OF_DISTANCE = 0.2  # from the best mode: the tolerance of another, within which it is beaten

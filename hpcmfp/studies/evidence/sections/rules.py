@@ -8,8 +8,8 @@ from hpcmfp.percolation import Fields, Model
 from hpcmfp.percolation.growth import GrowthRule
 from hpcmfp.percolation.ranges import Candidate
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.model_section import labels_of
-from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules.model import RuleModel
+from hpcmfp.studies.evidence.sections.model import labels_of
 from hpcmfp.studies.user_code import load_object
 
 _OF_EVERY_RULE = "neighbours", "stray_rate", "mobility"  # settings that a rule takes from [model]

@@ -12,7 +12,7 @@ from hpcmfp.percolation.chain.base import entry_pressures
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.patterns import pattern
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.rule_model import RuleModel
+from hpcmfp.studies.evidence.rules.model import RuleModel
 
 RUNS_SHOWN = 3
 FIELDS_IN_A_TASK, RUNS_ON_A_FIELD = 16, 4  # of a prediction

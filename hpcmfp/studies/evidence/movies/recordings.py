@@ -11,8 +11,8 @@ from hpcmfp.batch.store.store import Variable
 from hpcmfp.errors import InputError
 from hpcmfp.percolation import Fields, Lattice, Movie
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.fields_section import AXES, digest
-from hpcmfp.studies.evidence.movie_section import ReadMovie
+from hpcmfp.studies.evidence.sections.fields import AXES, digest
+from hpcmfp.studies.evidence.sections.movie import ReadMovie
 
 _BLOCKS_SHOWN = 10
 

@@ -14,9 +14,9 @@ from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation import Movie, Simulator
 from hpcmfp.percolation.lattice import check_shape
 from hpcmfp.readers.movies.arrivals import MAX_FRAMES
-from hpcmfp.studies.evidence.fields_section import FieldsSection
-from hpcmfp.studies.evidence.model_section import expand_models
-from hpcmfp.studies.evidence.percolation_config import LatticeSection
+from hpcmfp.studies.evidence.sections.fields import FieldsSection
+from hpcmfp.studies.evidence.sections.lattice import LatticeSection
+from hpcmfp.studies.evidence.sections.model import expand_models
 
 _PAPERS_SHAPE = 250, 250
 

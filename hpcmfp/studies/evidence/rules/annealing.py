@@ -22,7 +22,7 @@ from hpcmfp.percolation.growth.field_chain import state_size, sweep_cost
 from hpcmfp.percolation.growth.integration import REPEATS, Logistic
 from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
-from hpcmfp.studies.evidence.rule_refinement import stacked
+from hpcmfp.studies.evidence.rules.refinement import stacked
 
 USUAL_CHAINS = 4
 

@@ -8,7 +8,7 @@ from hpcmfp.readers.movies.arrays import read_extra
 from hpcmfp.readers.movies.flicker import Flicker, without_flicker
 from hpcmfp.readers.movies.movies import MovieReader
 from hpcmfp.readers.movies.settings import MovieSettings
-from hpcmfp.studies.evidence.percolation_config import LatticeSection
+from hpcmfp.studies.evidence.sections.lattice import LatticeSection
 
 UNKNOWN_SOURCE = "unset"
 

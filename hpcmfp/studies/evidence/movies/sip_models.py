@@ -18,10 +18,10 @@ from hpcmfp.percolation.model import Rules
 from hpcmfp.percolation.plan.plan import Plan, joint_plan
 from hpcmfp.percolation.ranges import Candidate
 from hpcmfp.percolation.replicates import Replicates
-from hpcmfp.studies.evidence.model_section import in_effect
-from hpcmfp.studies.evidence.settings_refinement import SettingsRefinement
-from hpcmfp.studies.evidence.settings_tasks import SettingsTasks
-from hpcmfp.studies.evidence.window_refinement import WindowRefinement
+from hpcmfp.studies.evidence.sections.model import in_effect
+from hpcmfp.studies.evidence.settings.refinement import SettingsRefinement
+from hpcmfp.studies.evidence.settings.tasks import SettingsTasks
+from hpcmfp.studies.evidence.windows.refinement import WindowRefinement
 
 _SCORER_SECONDS = 2e-4  # to make one, and to call it
 

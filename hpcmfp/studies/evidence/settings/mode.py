@@ -16,7 +16,7 @@ from hpcmfp.evidence.posterior_density import Posterior
 from hpcmfp.evidence.ranking import Estimate
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
-from hpcmfp.studies.evidence.settings_tasks import (
+from hpcmfp.studies.evidence.settings.tasks import (
     LEAST_TURNS,
     SETTLING_TURNS,
     Run,
@@ -24,8 +24,8 @@ from hpcmfp.studies.evidence.settings_tasks import (
     Start,
     from_windows,
 )
-from hpcmfp.studies.evidence.window_refinement import WindowRefinement
-from hpcmfp.studies.evidence.window_tasks import Rows
+from hpcmfp.studies.evidence.windows.refinement import WindowRefinement
+from hpcmfp.studies.evidence.windows.tasks import Rows
 
 _SHARE_OF_WORK = 0.2  # of each round in the windows, whose states may be better than any before
 _EFFECTIVE_DRAWS = 100  # which place the ends of a 95% interval to a quarter of the posterior's sd

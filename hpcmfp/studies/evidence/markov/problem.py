@@ -12,7 +12,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.evidence.markov import MarkovModel, MarkovScorer
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.readers.movies.arrays import read_array
-from hpcmfp.studies.evidence.markov_refinement import USUAL_CHAINS, MarkovRefinement
+from hpcmfp.studies.evidence.markov.refinement import USUAL_CHAINS, MarkovRefinement
 from hpcmfp.studies.evidence.problem import EstimatorSection
 from hpcmfp.studies.user_code import load_object
 

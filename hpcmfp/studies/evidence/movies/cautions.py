@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from hpcmfp.percolation import Fields
 from hpcmfp.percolation.ranges import Candidate, Range
-from hpcmfp.studies.evidence.model_section import idle_settings, in_effect, settings_of
+from hpcmfp.studies.evidence.sections.model import idle_settings, in_effect, settings_of
 
 _UNTOLD_SHARE = 0.8  # of the prior, if a 95% interval covers more
 _EDGE_SHARE = 0.1  # of the interval's width, if the range's end is nearer

@@ -20,8 +20,8 @@ from hpcmfp.percolation.growth.scorer import RuleScorer
 from hpcmfp.percolation.ranges import Range
 from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.refinement import Refinement
-from hpcmfp.studies.evidence.rule_annealing import USUAL_CHAINS, AnnealedRule
-from hpcmfp.studies.evidence.rule_refinement import USUAL_INTEGRALS, RuleRefinement
+from hpcmfp.studies.evidence.rules.annealing import USUAL_CHAINS, AnnealedRule
+from hpcmfp.studies.evidence.rules.refinement import USUAL_INTEGRALS, RuleRefinement
 
 _PROBE_SCORES = np.array([0, -0.5, 0.5, -2, 2, 1, -4, 4])  # one for each of the LANES
 _PROBED_BLOCKS = 32

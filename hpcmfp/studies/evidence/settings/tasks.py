@@ -14,7 +14,7 @@ from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.settings import Place, SettingsChain, first_strides, turn_work
 from hpcmfp.percolation.chain.windows import sketch
 from hpcmfp.percolation.ranges import Candidate
-from hpcmfp.studies.evidence.window_tasks import Reader, Rows, as_round, outputs_for, random_state, read_rows
+from hpcmfp.studies.evidence.windows.tasks import Reader, Rows, as_round, outputs_for, random_state, read_rows
 
 SETTLING_TURNS, LEAST_TURNS = 8, 32
 _SKETCHES, _CHAINS = 100, 101  # streams of random numbers, beside those of the windows' tasks

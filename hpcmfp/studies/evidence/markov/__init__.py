@@ -1,0 +1,1 @@
+"""Users' Markov models, against a series of states."""

@@ -1,0 +1,1 @@
+"""A study of movies: its data, its models, and the checks of its leader."""

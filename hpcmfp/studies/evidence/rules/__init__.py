@@ -1,0 +1,1 @@
+"""Users' growth rules, and the baselines."""

@@ -1,0 +1,1 @@
+"""The sections of the config of a study of movies."""

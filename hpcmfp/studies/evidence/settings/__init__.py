@@ -1,0 +1,1 @@
+"""A SIP model whose settings are inferred."""

@@ -1,0 +1,1 @@
+"""One SIP model's evidence, annealed in windows."""

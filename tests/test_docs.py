@@ -154,3 +154,14 @@ def test_the_documented_ranges_of_fuse():
     assert documented == {
         name: pair for each in fuse.structures() for name, pair in fuse.ranges(each, snow=True).items()
     }
+
+
+@pytest.mark.slow
+def test_the_real_movie_is_made_as_the_tutorial_says(shared):
+    page = "docs/evidence/real-movie.md"
+    Path("fingering.mp4").symlink_to(shared / "movies/fingering.mp4")
+    exec(blocks(page, "python")[0], {"__name__": "tutorial"})
+    made, published = (np.load(folder / "fingering-growth-only.npz")["movie"] for folder in (Path(), shared / "movies"))
+    np.testing.assert_array_equal(made, published)
+    Path("fingering.toml").write_text(blocks(page, "toml")[0])
+    assert sum(as_json("inspect", "fingering.toml")["invasions"]) == 3520

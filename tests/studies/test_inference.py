@@ -104,6 +104,14 @@ def test_a_setting_without_effect_is_not_computed_twice():
     succeed("report", "store")
 
 
+def test_nothing_is_inferred_from_a_still_movie():
+    _, _, movie = write_study(estimator="")
+    np.save("movie.npy", movie.to_array()[[-1, -1]])
+    assert "No block is invaded" in refusal("run", "study.toml", "--out", "store", "--set", *between(c=(1, 10)))
+    assert [model["log_evidence"] for model in result_of("listed", "model.c=[1,10]")["models"]] == [0, 0]
+    succeed("report", "listed")
+
+
 def test_a_movie_without_losses_gets_the_model_without_reinvasion():
     write_study(reinvasion=False)
     stated = result_of("stated", *KNOWN_FIELD)

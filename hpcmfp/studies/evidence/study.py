@@ -13,6 +13,13 @@ from hpcmfp.studies.evidence.refinement import Finding
 from hpcmfp.studies.evidence.summary import Addition, summarise
 
 
+def check_estimable(problem: EvidenceProblem) -> None:
+    """Making a model's refinement refuses what cannot be annealed."""
+    if problem.estimator.method == "annealed":
+        for model in annealed.uncertain_models(problem):
+            problem.refinement(model)
+
+
 def outline(problem: EvidenceProblem) -> list[Round]:
     if problem.estimator.method == "plain":
         return [plain.scoring_round(problem, problem.estimator.members or problem.usual_members)]
@@ -33,9 +40,8 @@ class EvidenceStudy:
             fixed = {"method"}
         else:  # its tolerance and budget may change from run to run
             estimator.chains = estimator.chains or problem.usual_chains
-            for model in annealed.uncertain_models(problem):
-                problem.refinement(model)  # which refuses what cannot be annealed
             fixed = {"method", "chains"}
+        check_estimable(problem)
         self._problem = problem
         self.holds_gil = problem.holds_gil
         self.identity = problem.identity | {
@@ -52,17 +58,14 @@ class EvidenceStudy:
     def outline(self) -> list[Round]:
         return outline(self._problem)
 
-    def _follow_up(self, findings: list[Finding], engine: Engine) -> tuple[Addition, np.ndarray]:
-        """What the result holds beside the ranking; and each gap's ln P by chance."""
-        return Addition({}, {}), np.zeros(len(self._problem.frames))
+    def _result(self, findings: list[Finding], engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
+        return summarise(self._problem, findings, np.zeros(len(self._problem.frames)), Addition({}, {}))
 
     def compute(self, engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         problem = self._problem
         arrays, about = problem.observations()
         engine.store.keep("data", arrays, about | {"labels": [model["label"] for model in problem.labels]})
-        findings = estimate(problem, engine)
-        addition, chance = self._follow_up(findings, engine)
-        return summarise(problem, findings, chance, addition)
+        return self._result(estimate(problem, engine), engine)
 
 
 class MarkovStudy(EvidenceStudy):

@@ -72,6 +72,10 @@ class PercolationProblem:
         self.sip = SipModels(
             self.candidates, self.replicates, self.fields, estimator.state_budget, estimator.beam_width
         )
+        if self.infers_settings and not all(movie.invades.any() for movie in self.replicates.movies):
+            raise InputError(
+                "No block is invaded in a movie, so nothing can be inferred. Check it with `hpcmfp inspect`."
+            )
         followers = [candidate for model, candidate in enumerate(self.candidates) if self.sip.can_follow(model)]
         self._lenders = self._lenders or followers
         self.rules = rule_models(self._rules, self._lenders, self.replicates, self.fields)

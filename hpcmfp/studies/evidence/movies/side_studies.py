@@ -13,9 +13,11 @@ from hpcmfp.readers.movies.flicker import without_flicker
 from hpcmfp.studies.evidence.movies.problem import PercolationProblem
 from hpcmfp.studies.evidence.movies.recordings import Recording, Recordings
 from hpcmfp.studies.evidence.refinement import Finding
+from hpcmfp.studies.evidence.study import check_estimable
 from hpcmfp.studies.evidence.summary import Addition, intervals
 
 _FLICKER = "flicker"
+_MOST_MEMBERS = 64  # of a plain mean that only checks the flicker
 
 
 def _cleaned_anew(recording: Recording, is_stricter: bool) -> Recording:
@@ -34,9 +36,11 @@ def _other_flicker(problem: PercolationProblem) -> PercolationProblem | None:
         try:  # The store's identity covers only the movies that are ranked, so the group is named by these.
             group = f"{_FLICKER}_{hashlib.sha256(str(other.identity()).encode()).hexdigest()[:8]}"
             variant = problem.against(other, group, bool(other.replicates.counts(False).any()))
+            check_estimable(variant)
         except InputError:
             continue
-        variant.estimator = problem.estimator.model_copy(update={"budget": 1.0})  # the first estimates suffice
+        short = {"budget": 1.0, "members": min(problem.estimator.members or 1, _MOST_MEMBERS)}  # first estimates only
+        variant.estimator = problem.estimator.model_copy(update=short)
         return variant
     return None
 

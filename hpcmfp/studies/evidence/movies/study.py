@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from hpcmfp.batch.engine import Engine
-from hpcmfp.batch.store.store import Round
+from hpcmfp.batch.store.store import Round, Variable
 from hpcmfp.evidence.ranking import leader_of
 from hpcmfp.studies.evidence.movies import checks, side_studies
 from hpcmfp.studies.evidence.movies.cautions import cautions
 from hpcmfp.studies.evidence.movies.problem import PercolationProblem
 from hpcmfp.studies.evidence.refinement import Finding
 from hpcmfp.studies.evidence.study import EvidenceStudy, estimate, outline
-from hpcmfp.studies.evidence.summary import Addition, intervals
+from hpcmfp.studies.evidence.summary import Addition, intervals, summarise
 
 _PRIOR_DRAWS = 2048
 
@@ -46,16 +46,15 @@ class PercolationStudy(EvidenceStudy):
         idle = {own.name: own.ppf(quantiles) for own in problem.candidates[model].ranges if own not in in_effect}
         return finding._replace(parameters=(finding.parameters or {}) | idle)
 
-    def _follow_up(self, findings: list[Finding], engine: Engine) -> tuple[Addition, np.ndarray]:
+    def _result(self, findings: list[Finding], engine: Engine) -> tuple[dict[str, Any], dict[str, Variable]]:
         problem = self.problem
         found = {group: estimate(other, engine) for group, other in self._side_studies.items()}
         addition, chance = checks.check(problem, findings, engine)
         addition |= side_studies.compare(problem, findings, self._side_studies, found)
-        findings[:] = [self._with_idle_ranges(model, finding) for model, finding in enumerate(findings)]
+        findings = [self._with_idle_ranges(model, finding) for model, finding in enumerate(findings)]
         leader = leader_of([finding.estimate for finding in findings])
         posterior = intervals(findings[leader].parameters or {})
-        is_ranked = findings[leader].estimate.log_evidence > -np.inf and not problem.rule(leader)
-        told = cautions(
-            problem.candidates, problem.fields, problem.candidates[leader] if is_ranked else None, posterior
-        )
-        return addition | Addition({"cautions": told}, {}), chance
+        is_sip = findings[leader].estimate.log_evidence > -np.inf and not problem.rule(leader)
+        candidate = problem.candidates[leader] if is_sip else None
+        addition |= Addition({"cautions": cautions(problem.candidates, problem.fields, candidate, posterior)}, {})
+        return summarise(problem, findings, chance, addition)

@@ -25,7 +25,7 @@ class _FieldsSection(FieldsSection):
 
 class _PredictionSection(Section):
     frames: Count | None = None  # the last ones, which are scored given the others
-    steps: Annotated[Count, Field(le=10**6)] | None = None  # after the last frame
+    steps: Annotated[Count, Field(le=50_000)] | None = None  # after the last frame
 
 
 class EvidenceConfig(Section):

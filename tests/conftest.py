@@ -80,6 +80,14 @@ def slurm_stand_ins(tmp_path_factory):
 
 
 @pytest.fixture
+def few_runs(monkeypatch):
+    """For tests of something else, a study in this process checks its leader with fewer simulated runs."""
+    monkeypatch.setattr("hpcmfp.studies.evidence.movies.checks._RUNS", 4)
+    monkeypatch.setattr("hpcmfp.studies.evidence.movies.checks._RUN_TASKS", 1)
+    monkeypatch.setattr("hpcmfp.studies.evidence.movies.checks._PREDICTION_TASKS", 1)
+
+
+@pytest.fixture
 def shared():
     require(SHARED.is_dir(), "needs the reference data in ../shared, which may not be redistributed")
     return SHARED

@@ -36,8 +36,8 @@ def test_stored_emulators_predict_as_they_did():
 
 
 def test_old_annealed_results_carry_a_warning_and_are_not_built_on():
-    assert "Run the study again" in succeed("report", "annealed.zarr")
-    assert "Run the study again" not in succeed("report", "plain.zarr")
+    assert "Run the study again" in succeed("report", "annealed.zarr", "--no-html")
+    assert "Run the study again" not in succeed("report", "plain.zarr", "--no-html")
     assert "version" in refusal("run", "evidence.toml", "--out", "annealed.zarr")
 
 

@@ -18,6 +18,8 @@ import hpcmfp
 from hpcmfp.percolation import Fields, Model, Scorer, make_plan
 from tests.support import as_json, refusal, succeed, write_study
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 RUN = "run", "study.toml", "--out", "store"
 
 

@@ -7,6 +7,8 @@ import xarray
 
 from tests.support import KNOWN_FIELD, ROOT, as_json, refusal, succeed, write_study
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 RUN = "run", "study.toml", "--out", "store"
 
 
@@ -35,7 +37,7 @@ def test_a_mean_that_one_member_dominates_names_no_best():
     result = result_of()
     assert (result["best"], result["best_model"]) == (None, None)
     assert {(model["converged"], model["uncertainty"]) for model in result["models"]} == {(False, None)}
-    assert "Not converged" in succeed("report", "store")
+    assert "Not converged" in succeed("report", "store", "--no-html")
     assert "curves of estimates that have not converged" in succeed("report", "store")
 
 

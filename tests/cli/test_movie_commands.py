@@ -121,6 +121,6 @@ def test_footage_is_inspected_with_its_background_and_its_grains():
         'background = "empty.png"\nsolid = "grains.png"'
     )
     found = as_json("inspect", "lab/study.toml", "--picture", "look.pdf")
-    assert found | {"notes": []} == as_json("inspect", "m.npy", "--source", 28, 10)
+    assert found | {"notes": [], "name": "m.npy"} == as_json("inspect", "m.npy", "--source", 28, 10)
     assert Path("look.pdf").read_bytes().startswith(b"%PDF")
     assert "--overwrite" in refusal("inspect", "lab/study.toml", "--json", "--picture", "lab/empty.png")

@@ -19,6 +19,8 @@ from tests.readers.flickering import with_flicker
 from tests.readers.movie_files import grown, reads_as, refused
 from tests.support import as_json, simulated, succeed
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 
 def made(model, steps, seed):
     lattice, _, movie = simulated(model, steps, seed, (50, 40), 1.0)

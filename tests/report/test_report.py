@@ -24,6 +24,8 @@ from hpcmfp.report.render.parts import Plot
 from tests.support import KNOWN_FIELD, as_json, succeed, write_study
 from tests.support import hpcmfp as command
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 RUN = "run", "study.toml", "--out", "store"
 NAMES = "<script>document.title = 'run'</script>", "=1+1", r"_costs $\oops$ 5 €, [bold]"
 

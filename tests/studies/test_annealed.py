@@ -12,6 +12,8 @@ from scipy import ndimage, special, stats
 from hpcmfp.percolation import Fields, Model, Scorer, make_plan
 from tests.support import KNOWN_FIELD, as_json, hpcmfp, refusal, succeed, write_study
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 RUN = "run", "study.toml", "--out", "store"
 
 
@@ -72,7 +74,7 @@ def test_the_store_holds_the_posterior_field():
 def test_a_larger_budget_builds_on_the_store_and_ends_where_one_run_would():
     write_study([2] * 20, "tolerance = 1", reinvasion=False)
     short = result_of("store", "--set", "estimator.budget=10")
-    assert not short["converged"] and "budget ran out" in succeed("report", "store")
+    assert not short["converged"] and "budget ran out" in succeed("report", "store", "--no-html")
     assert all(model["uncertainty"] > 0 for model in short["models"])
     before = {file: file.stat().st_mtime_ns for file in Path("store").glob("round*/model*/*/c/**/*")}
     assert result_of("store") == result_of("at once", "--workers", 1)

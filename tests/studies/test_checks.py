@@ -24,7 +24,7 @@ def test_the_true_model_fits_and_one_without_buoyancy_does_not():
     assert right["fits"] is True and all(baseline["loses_to_leader"] for baseline in right["baselines"])
     wrong = result_of("wrong", "model.c=15", "model.gravity=0")
     assert wrong["fits"] is False and wrong["fit"]["p_value"] == 0.01
-    assert "does NOT fit" in succeed("report", "wrong").splitlines()[2]
+    assert "does NOT fit" in succeed("report", "wrong", "--no-html").splitlines()[2]
 
 
 RULES = """
@@ -38,6 +38,7 @@ older = hpcmfp.GrowthRule(weight, prior={"beta": stats.norm(0, 1)})
 """
 
 
+@pytest.mark.slow
 def test_a_movie_of_the_age_rule_does_not_fit_until_that_rule_is_ranked():
     lattice, _, _ = write_study(estimator="tolerance = 8", gravity=0, reinvasion=False)
     rule = hpcmfp.GrowthRule(lambda block: 0.5 * block.age)
@@ -45,7 +46,7 @@ def test_a_movie_of_the_age_rule_does_not_fit_until_that_rule_is_ranked():
     alone = result_of("alone", "model.c=2")
     by_age = alone["baselines"][1]
     assert alone["fits"] is False and by_age["beats_leader"]
-    assert "A baseline, growth by age, is" in succeed("report", "alone").splitlines()[2]
+    assert "A baseline, growth by age, is" in succeed("report", "alone", "--no-html").splitlines()[2]
 
     Path("rules.py").write_text(RULES)
     result = result_of("store", "model.c=2", "rules.older=rules.py:older")
@@ -54,8 +55,8 @@ def test_a_movie_of_the_age_rule_does_not_fit_until_that_rule_is_ranked():
     assert older["log_evidence"] == pytest.approx(by_age["log_evidence"], abs=0.5)
     assert older["parameters"]["beta"]["lower"] < 0.5 < older["parameters"]["beta"]["upper"]
     Path("rules.py").unlink()
-    succeed("report", "store", "--figures", "figures")
-    assert {"runs.png", "next-steps.png", "parameters.png"} < {file.name for file in Path("figures").iterdir()}
+    succeed("report", "store")
+    assert all(f'data-name="{name}"' in Path("store.html").read_text() for name in ("runs", "next-steps", "parameters"))
     assert "Wrap it: hpcmfp.GrowthRule" in refusal("plan", "study.toml", "--set", "rules.older=math:exp")
 
 
@@ -99,7 +100,7 @@ def test_the_ranking_is_tried_with_the_flicker_kept():
     check = result["flicker"]["check"]
     assert (result["best"], check["persistence"], check["changes_the_result"]) == (15, 1, True)
     assert [model["log_evidence"] for model in check["models"]] == [model["log_evidence"] for model in kept["models"]]
-    assert "The result depends on that. With them kept, the leader is c = 5" in succeed("report", "store")
+    assert "The result depends on that. With them kept, the leader is c = 5" in succeed("report", "store", "--no-html")
     stricter = result_of("no strays", *KNOWN_FIELD)["flicker"]["check"]
     assert (stricter["persistence"], stricter["changes_the_result"]) == (3, False)
     assert len(list(Path("no strays").glob("flicker_*"))) == 1

@@ -11,6 +11,8 @@ from scipy.special import logsumexp
 from hpcmfp.percolation import Fields, Model, Scorer, make_plan
 from tests.support import KNOWN_FIELD, as_json, refusal, succeed, write_study
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 
 def result_of(store, *settings):
     succeed("run", "study.toml", "--out", store, "--set", *settings)
@@ -55,7 +57,7 @@ def test_c_and_an_unknown_field_are_integrated_out():
     assert found["held_out_log_probability"] == pytest.approx(logsumexp(running[-1]) - logsumexp(running[-2]), abs=0.5)
     assert (found["label"], result["best"]) == ("c in [0.5, 200]", found["parameters"]["c"]["median"])
     assert xarray.open_zarr("store")["parameter_name"].values.tolist() == ["c"]
-    assert "95% interval" in succeed("report", "store").splitlines()[2]
+    assert "95% interval" in succeed("report", "store", "--no-html").splitlines()[2]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_the_plain_method_draws_the_settings_with_each_member():
 def test_an_edge_is_pointed_out():
     write_study([1] * 40, "", reinvasion=False)
     (told,) = result_of("range", *between(c=(0.5, 3)), *KNOWN_FIELD)["cautions"]
-    assert "upper end of its range, 3" in told and told in succeed("report", "range")
+    assert "upper end of its range, 3" in told and told in succeed("report", "range", "--no-html")
     (told,) = result_of("list", "model.c=[0.5,1,3]", *KNOWN_FIELD)["cautions"]
     assert "highest c that is listed, 3" in told
     assert result_of("inside", "model.c=[1,15,1000]", *KNOWN_FIELD)["cautions"] == []

@@ -9,6 +9,8 @@ from hpcmfp.errors import InputError
 from hpcmfp.studies.evidence.sections.fields import FieldsSection, identity_of
 from tests.support import as_json, refusal, succeed
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 LABELS = np.ones((24, 15), np.uint8)
 LABELS[8:11] = 2  # a seal
 LABELS[:, 0] = 0

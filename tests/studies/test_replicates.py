@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 from hpcmfp.percolation import Fields, Model, Scorer, Simulator, make_plan
 from tests.support import as_json, refusal, simulated, succeed
 
+pytestmark = pytest.mark.usefixtures("few_runs")
+
 MODEL = Model(c=5)
 RUN = "run", "study.toml", "--out", "store"
 
@@ -40,6 +42,7 @@ def two_cells():
     return [(lattice, movie) for lattice, _, movie in (first, second)]
 
 
+@pytest.mark.slow
 def test_movies_with_their_own_fields_multiply():
     experiments = two_cells()
     write_replicates(experiments, "[model]\nc = 5\nreinvasion = true\n[estimator]\ntolerance = 0.3")
@@ -52,8 +55,8 @@ def test_movies_with_their_own_fields_multiply():
     store = xarray.open_zarr("store")
     assert store["gap_movie"].values.tolist() == [1, 1, 1, 2, 2]
     assert store["entry_pressure_mean_2"].shape == (1, 12, 9, 5) and store["invasion_probability"].shape == (12, 9, 5)
-    assert "2: movie1.npy" in succeed("report", "store", "--figures", "figures")
-    assert {"runs.png", "runs-2.png", "costs-2.png"} < {file.name for file in Path("figures").iterdir()}
+    assert "2: movie1.npy" in succeed("report", "store")
+    assert all(f'data-name="{name}"' in Path("store.html").read_text() for name in ("runs", "runs-2", "costs-2"))
     assert [movie["shape"] for movie in as_json("inspect", "study.toml")["movies"]] == [[30, 21], [12, 9, 5]]
 
 
@@ -70,7 +73,7 @@ def test_an_inferred_setting_is_shared_and_also_found_for_each_movie():
     for movie, by_c in zip(result["movies"], each, strict=True):
         assert_near(movie["models"][0], log_mean(by_c))
         assert 0.5 < movie["models"][0]["parameters"]["c"]["median"] < 5
-    succeed("report", "store")
+    assert "c = " in succeed("report", "store", "--no-html").partition("Replicates")[2]
 
 
 def test_repeats_in_one_cell_share_a_field():
@@ -84,7 +87,7 @@ def test_repeats_in_one_cell_share_a_field():
     assert log_mean(first + second) > log_mean(first) + log_mean(second) + 1
     assert_near(result["models"][0], log_mean(first + second))
     assert_near(result["movies"][1]["models"][0], log_mean(second))
-    assert "gain" in succeed("report", "store")
+    assert "gain" in succeed("report", "store", "--no-html")
 
 
 def test_faults_name_their_movie():

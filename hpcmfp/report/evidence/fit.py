@@ -20,16 +20,18 @@ _MOVIES_IN_A_PLOT = 6
 
 def baselines_table(result: dict[str, Any]) -> Iterator[Table]:
     baselines = result.get("baselines")
-    for leader in leading(possible(result["models"]), 1).values() if baselines else ():
-        assert baselines
-        columns = {
-            "baseline": [baseline["label"] for baseline in baselines],
-            "ln evidence": [baseline["log_evidence"] for baseline in baselines],
-            "uncertainty": [baseline["uncertainty"] for baseline in baselines],
-            "above the leader": [baseline["log_evidence"] - leader["log_evidence"] for baseline in baselines],
-        }
-        caption = "Simple rules that know no entry pressures, in nats. A model that explains the movie beats them."
-        yield Table("baselines", caption, columns, dict.fromkeys(columns, "z.2f") | {"above the leader": "+z.1f"})
+    leaders = leading(possible(result["models"]), 1)
+    if not (baselines and leaders):
+        return
+    (leader,) = leaders.values()
+    columns = {
+        "baseline": [baseline["label"] for baseline in baselines],
+        "ln evidence": [baseline["log_evidence"] for baseline in baselines],
+        "uncertainty": [baseline["uncertainty"] for baseline in baselines],
+        "above the leader": [baseline["log_evidence"] - leader["log_evidence"] for baseline in baselines],
+    }
+    caption = "Simple rules that know no entry pressures, in nats. A model that explains the movie beats them."
+    yield Table("baselines", caption, columns, dict.fromkeys(columns, "z.2f") | {"above the leader": "+z.1f"})
 
 
 def _draw_statistics(statistics: list[Entry], simulated: np.ndarray, figure: "Figure") -> None:

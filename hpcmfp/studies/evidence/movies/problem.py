@@ -14,7 +14,7 @@ from hpcmfp.errors import InputError
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.percolation import Model
 from hpcmfp.percolation.ranges import Candidate
-from hpcmfp.studies.evidence.movies.recordings import Recording, Recordings, lattice_axes, suffix
+from hpcmfp.studies.evidence.movies.recordings import BLOCKS_SHOWN, Recording, Recordings, lattice_axes, suffix
 from hpcmfp.studies.evidence.movies.sip_models import SipModels
 from hpcmfp.studies.evidence.problem import EstimatorSection
 from hpcmfp.studies.evidence.refinement import Refinement
@@ -26,7 +26,6 @@ from hpcmfp.studies.evidence.sections.rules import load_rules, rule_models
 from hpcmfp.studies.evidence.windows.refinement import USUAL_CHAINS
 
 _PAPERS_VALUES_OF_C = [5, 15, 100]
-_BLOCKS_SHOWN = 10
 _HELD_OUT_SHARE = 0.1  # of the last movie's invasions
 
 
@@ -197,5 +196,5 @@ class PercolationProblem:
         cause, blocks = ("the rule forbids it", None) if self.rule(model) else self.sip.cause_of_zero(model)
         where = self.describe_gap(gap)
         changed = where.pop("invaded") + where.pop("lost")
-        shown = changed if blocks is None else blocks[:_BLOCKS_SHOWN]
+        shown = changed if blocks is None else blocks[:BLOCKS_SHOWN]
         return where | {"frame": int(self.frames[gap]), "blocks": shown, "cause": cause}

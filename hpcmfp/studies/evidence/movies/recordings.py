@@ -14,7 +14,7 @@ from hpcmfp.percolation.replicates import Replicates
 from hpcmfp.studies.evidence.sections.fields import AXES, digest
 from hpcmfp.studies.evidence.sections.movie import ReadMovie
 
-_BLOCKS_SHOWN = 10
+BLOCKS_SHOWN = 10
 
 
 class Recording(NamedTuple):
@@ -123,8 +123,8 @@ class Recordings:
         movie = self.replicates.movies[index]
         lattice = self.replicates.lattices[index]
         return {
-            "invaded": lattice.positions(movie.changed(own_gap, True)[:_BLOCKS_SHOWN]),
-            "lost": lattice.positions(movie.changed(own_gap, False)[:_BLOCKS_SHOWN]),
+            "invaded": lattice.positions(movie.changed(own_gap, True)[:BLOCKS_SHOWN]),
+            "lost": lattice.positions(movie.changed(own_gap, False)[:BLOCKS_SHOWN]),
         } | ({"movie": index + 1} if len(self.each) > 1 else {})
 
 

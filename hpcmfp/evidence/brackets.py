@@ -56,13 +56,16 @@ class Bracket(NamedTuple):
         seen = max((abs(down - up) + variance) / 2, by_stage) / 2
         return float(seen + min(2 * seen, _UNSEEN_LAG * FIRST_SWEEPS / self.sweeps))
 
-    def survivors(self) -> np.ndarray:
-        """For each chain, the one whose state it goes on from: itself, unless it is in a poor mode.
+    def survivors(self, random: np.random.Generator) -> np.ndarray:
+        """For each chain, the pass whose posterior state it goes on from, as a flat index of (chain, up or down).
 
-        A pass down from the posterior seldom ends far below the evidence, so one that does began somewhere else.
+        It takes its better mode, by replica exchange (Ballard and Jarzynski 2009). A pass down from the posterior
+        seldom ends far below the evidence, so a chain whose passes both do is in a poor mode, and joins the best.
         """
+        chains = np.arange(len(self.up))
+        passes = 2 * chains + (self.up - self.down < np.log(random.random(len(chains))))
         poor = np.maximum(self.up, self.down) < acceptance_ratio(self.up, self.down) - 1
-        return np.where(poor, (self.up + self.down).argmax(), np.arange(len(poor)))
+        return passes[np.where(poor, (self.up + self.down).argmax(), chains)]
 
     def next_schedule(self) -> np.ndarray:
         """Time in proportion to each stage's sd minimises the variance."""

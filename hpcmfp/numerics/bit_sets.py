@@ -1,11 +1,26 @@
 """Sets of small integers as rows of 64-bit words, for kernels."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from hpcmfp.numerics.jit import inline, unsigned
 
 WORD_BITS = 64
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@inline
+def first_bits(count: int) -> int:
+    """A word with so many of its lowest bits set, as far as it can."""
+    return -1 if count >= WORD_BITS else (1 << max(count, 0)) - 1
 
 
 @inline

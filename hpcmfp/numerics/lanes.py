@@ -72,6 +72,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     for _prefix in "", "i":
         _define_operator(getattr(operator, _prefix + _name), _lanes, _arithmetic(_instruction))
 _define_operator(operator.lt, _mask, lambda builder, left, right: builder.fcmp_ordered("<", left, right))
+_define_operator(operator.eq, _mask, lambda builder, left, right: builder.fcmp_ordered("==", left, right))
 _define_operator(operator.gt, _mask, lambda builder, left, right: builder.fcmp_ordered(">", left, right))
 
 
@@ -114,16 +115,25 @@ load_at, store_at = _accessors(1)  # the same for the LANES values from any flat
 
 
 @intrinsic
-def flagged(_: Any, flags: Any, index: Any, bit: Any) -> Any:
-    """flagged(flags, index, bit): the mask of which LANES bytes, from that index on, have the bit."""
+def load_bytes(_: Any, flags: Any, index: Any) -> Any:
+    """load_bytes(flags, index): the LANES bytes from that index on as one integer, the first as its lowest."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = ir.IntType(8 * LANES)
+        return builder.load(_pointer(context, builder, signature, values, 1, word), align=1, typ=word)
+
+    return (types.int64(flags, index), lower) if _is_packed(flags, types.uint8) else None
+
+
+@intrinsic
+def nonzero_bytes(_: Any, word: Any) -> Any:
+    """nonzero_bytes(word): the mask of the lanes whose byte of the integer is not 0."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), LANES)
-        found = builder.load(_pointer(context, builder, signature, values, 1, vector), align=1, typ=vector)
-        wanted = _repeat(builder, context.cast(builder, values[2], signature.args[2], types.uint8))
-        return builder.icmp_unsigned("!=", builder.and_(found, wanted), vector(None))
+        return builder.icmp_unsigned("!=", builder.bitcast(values[0], vector), vector(None))
 
-    return (_mask(flags, index, bit), lower) if _is_packed(flags, types.uint8) else None
+    return _mask(types.int64), lower
 
 
 @intrinsic

@@ -8,13 +8,13 @@ from hpcmfp.evidence.brackets import Bracket, acceptance_ratio, first_schedule
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
 from hpcmfp.percolation.chain import windows
-from hpcmfp.percolation.chain.base import Base, draw_blocks, entry_pressures, quantiles_of
+from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, draw_blocks, entry_pressures, quantiles_of
 from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
 from hpcmfp.percolation.chain.timeline import lay_out
-from hpcmfp.percolation.chain.windows import Window
+from hpcmfp.percolation.chain.windows import Course, Window
 from tests.support import simulated, true_field
 
 VARIANTS = [
@@ -84,8 +84,9 @@ def test_a_bracket_measures_its_window_given_the_earlier_frames(settings):
     gains = []
     for _ in range(30):
         start, end, other = (own.pilot(windows.sketch(target, random), random) for own in (earlier, window, window))
-        gains.append(window.bracket(start["state"], end["state"], other["draws"], first_schedule(), 240, 1, random))
-    bracket = Bracket(240, first_schedule(), np.array([found["gains"] for found in gains]))
+        for upward, origin in (True, start), (False, end):
+            gains.append(window.anneal(Course(upward, first_schedule(), 240), origin["state"], other["draws"], random))
+    bracket = Bracket(240, first_schedule(), np.reshape([found["gains"] for found in gains], (30, 2, -1)))
     found = acceptance_ratio(bracket.up, bracket.down) + target.closing_terms[1:].sum()
     assert found == pytest.approx(running[2] - running[0], abs=0.4)
 
@@ -153,16 +154,17 @@ def test_updates_keep_step_with_a_fresh_evaluation_on_a_long_movie(settings, sha
     np.testing.assert_allclose(kept[:CONSTANT, same_option], anew[:CONSTANT, same_option], atol=1e-7)
 
 
-def test_a_saved_bracket_goes_on_to_the_same_bits():
+@pytest.mark.parametrize("upward", [True, False])
+def test_a_saved_pass_goes_on_to_the_same_bits(upward):
     target, _ = target_of(Model(stray_rate=0.05), [3] * 10)
     window, saved = Window(target, 4, 10), []
     found = window.pilot(windows.sketch(target, key()), key(1))
-    settings = found["state"], found["state"], found["draws"], first_schedule(), 96, 9
-    whole = window.bracket(
+    settings = Course(upward, first_schedule(), 96, 9), found["state"], found["draws"]
+    whole = window.anneal(
         *settings, key(2), save=lambda state, _: saved.append({k: v.copy() for k, v in state.items()})
     )
-    for state in saved[1], saved[12], saved[-1]:
-        np.testing.assert_equal(window.bracket(*settings, key(2), state), whole)
+    for state in saved[1], saved[6], saved[-1]:
+        np.testing.assert_equal(window.anneal(*settings, key(2), state), whole)
 
 
 @pytest.mark.parametrize("settings", [{}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
@@ -194,7 +196,7 @@ def test_quantiles_become_the_priors_pressures(fields):
 def test_a_base_is_a_density_that_covers_the_prior_whatever_it_is_fitted_to(draws):
     base = Base.fit(2000, np.array([0]), np.array([draws]))
     densities = np.exp(base.log_densities[1])
-    assert densities @ np.diff(base.edges[1]) == pytest.approx(1) and densities.min() > 0.19
+    assert densities @ np.diff(base.edges[1]) == pytest.approx(1) and densities.min() > 0.95 * PRIOR_SHARE
     quantiles = np.empty(2000)
     draw_blocks(base._replace(rows=np.ones(2000, np.int32)), np.arange(2000), quantiles, key())
     np.testing.assert_allclose((quantiles[:, None] < base.edges[1]).mean(axis=0), base.masses[1], atol=0.05)

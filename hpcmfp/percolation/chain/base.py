@@ -19,7 +19,7 @@ from hpcmfp.percolation.model import Medium
 from hpcmfp.percolation.priors import BY_FAMILY, to_deviates
 from hpcmfp.percolation.rules import fixed_thresholds
 
-PRIOR_SHARE = 0.2  # passes did worse with 0.04, and no better with 0.4
+PRIOR_SHARE = 0.1  # growth alone did worse with 0.04, and re-invasion with 0.2
 _LEVELS = np.array([0.03, 0.1, 0.22, 0.4, 0.6, 0.78, 0.9, 0.97])  # of the draws, at the LANES inner edges
 _NARROWEST = 1e-7  # of the pieces, so that a stored quantile can fall in each
 _TAIL = 2.0**-24

@@ -36,7 +36,7 @@ class _Frontier:
         self._c = min(target.model.c, _LARGEST_C)
         runs = timeline.runs[: timeline.run_starts[target.blocks]]
         blocks = np.repeat(np.arange(target.blocks), np.diff(timeline.run_starts[: target.blocks + 1]))
-        own = runs["first"] >= start
+        own = runs["joined"] >= start
         joined = np.full(target.blocks, target.steps)
         np.minimum.at(joined, blocks[own], runs["first"][own])
         self._runs = runs[own]

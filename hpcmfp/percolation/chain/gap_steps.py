@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcmfp.numerics.bit_sets import any_member, copy, has, pop
+from hpcmfp.numerics.bit_sets import any_member, clear, copy, first_bits, has, pop
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, unsigned
+from hpcmfp.numerics.lanes import LANES, lane_min, lane_sum, load_at, mask_of, splat, where
+from hpcmfp.numerics.vector_math import minimum
 from hpcmfp.percolation.chain.clusters import Graphs, holds, invade, lose, scene_words, set_first_scene
 from hpcmfp.percolation.chain.path_base import Offers, invasion_chance, loss_chance
 from hpcmfp.percolation.chain.state import (
@@ -22,12 +24,13 @@ from hpcmfp.percolation.chain.state import (
     LOG_WEIGHT,
     LOST,
     LOWEST,
+    MISS,
     NONE,
     OWN,
     PLACE,
+    RELEASED,
     RELEASING,
     RULE_GAIN,
-    RULE_TERM,
     SELECTING,
     TOTAL,
     WEIGHT_ROW,
@@ -39,10 +42,13 @@ from hpcmfp.percolation.chain.state import (
     first_word,
     least,
     log_selection,
+    rule_miss,
+    rule_term,
+    slack_at,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
 from hpcmfp.percolation.laws import CERTAIN, KIND_WEIGHTS, MOBILE, SOURCE, STRAY
-from hpcmfp.percolation.rules import DETACHED, follows_rule
+from hpcmfp.percolation.rules import DETACHED
 
 KEPT, TRIED = range(2)  # the chain's own path, and a proposal
 SCREENING, SCORING, RECORDING, DRAWING = range(4)  # what `evaluate` does with a path. DRAWING records it too
@@ -51,8 +57,9 @@ _SCREEN = 3.0  # nats for each further step that is blocked. Any price is valid,
 
 # At beta = 0, options have these weights, which are near their usual shares of the posterior.
 _BASE_WEIGHTS = 1.0, 0.1, 0.01  # SOURCE, MOBILE, STRAY
+_LOG_BASE_WEIGHTS = tuple(np.log(_BASE_WEIGHTS))
 
-OPTION = np.dtype([(name, float) for name in ("below", "total", "constant", "log_ratio", "weight", "kind", "faults")])
+OPTION = np.dtype([(name, float) for name in ("below", "total", "constant", "weight", "kind", "faults")])
 
 
 class Workspace(NamedTuple):
@@ -62,7 +69,7 @@ class Workspace(NamedTuple):
     offers: Offers
     totals: np.ndarray  # by cell: the sum of its T_e
     lowest: np.ndarray
-    bulk_below: np.ndarray  # by invasion and bulk
+    bulk_below: np.ndarray  # by invasion and bulk. A bulk whose total is below counts as a single does, and is 0 here
     highest: np.ndarray  # by node: T_t
     places: np.ndarray  # by invasion
     scenes: np.ndarray  # (KEPT or TRIED, step, word): before each step
@@ -81,9 +88,10 @@ def take_up(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> Non
         space.totals[cell] = space.lowest[cell] = chain.thresholds[timeline.entries[gap.entry + cell].row]
     for bulk in range(bulks):
         entry = timeline.entries[gap.entry + gap.singles + bulk]
-        space.totals[gap.singles + bulk] = bulk_below(timeline, chain, entry, np.inf)
+        space.totals[gap.singles + bulk] = total = bulk_below(timeline, chain, entry, np.inf)
         for block in range(gap.invasions):
-            space.bulk_below[block * bulks + bulk] = bulk_below(timeline, chain, entry, space.totals[block])
+            own = space.totals[block]
+            space.bulk_below[block * bulks + bulk] = 0.0 if total < own else bulk_below(timeline, chain, entry, own)
         if timeline.reinvasion:
             space.lowest[gap.singles + bulk] = least(timeline, chain, entry, 1.0)
     for node in range(gap.invasions, gap.nodes if timeline.reinvasion else 0):
@@ -96,44 +104,48 @@ def take_up(timeline: Timeline, chain: Chain, space: Workspace, gap: Any) -> Non
 @inline
 def _frontier_sums(space: Workspace, gap: Any, cluster: np.ndarray, block: int) -> tuple[float, float]:
     """Of the thresholds below the block's own, and of all."""
-    own = space.totals[block]
-    to_bulk = block * (gap.cells - gap.singles) - gap.singles
-    below = total = 0.0
+    own = space.totals[unsigned(block)]
+    belows = totals = splat(0.0)
     for index in range(gap.cell_words):
-        word = cluster[index]
+        word = unsigned(cluster[unsigned(index)])
+        cell = 64 * index
         while word:
-            cell, word = pop(word, index)
-            value = space.totals[unsigned(cell)]
-            total += value
-            below += value * (value < own) if cell < gap.singles else space.bulk_below[unsigned(to_bulk + cell)]
-    return below, total
+            values = where(mask_of(word), load_at(space.totals, cell), 0.0)
+            totals += values
+            belows += where(values < own, values, 0.0)
+            word >>= LANES
+            cell += LANES
+    below = lane_sum(belows)
+    bulks = gap.cells - gap.singles
+    for bulk in range(bulks):
+        below += has(cluster, gap.singles + bulk) * space.bulk_below[unsigned(block * bulks + bulk)]
+    return below, lane_sum(totals)
 
 
 @inline
 def _lowest(space: Workspace, gap: Any, cluster: np.ndarray) -> float:
-    lowest = np.inf
+    lowest = splat(np.inf)
     for index in range(gap.cell_words):
-        word = cluster[index]
+        word = unsigned(cluster[unsigned(index)])
+        cell = 64 * index
         while word:
-            cell, word = pop(word, index)
-            lowest = min(lowest, space.lowest[unsigned(cell)])
-    return lowest
+            lowest = minimum(lowest, where(mask_of(word), load_at(space.lowest, cell), np.inf))
+            word >>= LANES
+            cell += LANES
+    return lane_min(lowest)
 
 
 @inline
 def _old_bits(gap: Any, cluster: np.ndarray, index: int) -> int:
     """One word of the cluster's entries: its cells, and those of its nodes that are no invasions."""
-    invasions = gap.invasions - 64 * (index - gap.cell_words)
-    if index < gap.cell_words or invasions <= 0:
-        return cluster[index]
-    return cluster[index] >> invasions << invasions if invasions < 64 else 0
+    invasions = gap.invasions - 64 * (index - gap.cell_words) if index >= gap.cell_words else 0
+    return cluster[unsigned(index)] & ~first_bits(invasions)
 
 
 @inline
-def _old_blocks(timeline: Timeline, space: Workspace, gap: Any, cluster: np.ndarray) -> tuple[int, float]:
+def _old_blocks(timeline: Timeline, space: Workspace, gap: Any, cluster: np.ndarray) -> tuple[float, float]:
     """Their count, and their highest T_t."""
-    count = 0
-    highest = 0.0
+    count = highest = 0.0
     for index in range(gap.cell_words, gap.words):
         word = _old_bits(gap, cluster, index)
         while word:
@@ -174,6 +186,7 @@ def evaluate(
     options = space.options
     steps = chain.steps
     cost = fault_cost(law, beta)
+    slack = slack_at(law, beta)
     needs_base = (beta < 1 or task >= RECORDING) and gap.invasions + gap.losses > 1
     drawing = task == DRAWING
     log_weight = 0.0
@@ -186,32 +199,35 @@ def evaluate(
         copy(space.scenes[KEPT if turn == first else TRIED, turn], scene, scene_words(gap))
         chance = 1.0
         if needs_base:
-            chance = invasion_chance(timeline, law, chain, graphs, space.offers, gap, scene, step, drawing)
+            chance = invasion_chance(timeline, law, chain, space.offers, gap, scene, step, drawing)
         block = chain.path[step, INVADED]
         attached = has(scene, block)
         detached = scene[scene_words(gap) - 1]
         kind_rows = KIND_WEIGHTS + 3 * (any_member(scene, gap.cell_words) + 2 * (detached > 0))
         takers = invade(graphs, gap, timeline.mobility, scene, block)
+        if takers == 0:
+            clear(graphs.merged, gap.words)
 
         if needs_base and gap.losses:
-            chance *= loss_chance(timeline, law, chain, graphs, space.offers, gap, scene, step, takers > 0, drawing)
+            chance *= loss_chance(timeline, law, chain, space.offers, gap, scene, graphs.merged, step, drawing)
         lost = chain.path[step, LOST]
-        misplaced = lost != NONE and not (takers and holds(gap, graphs.merged, lost))
+        misplaced = lost != NONE and not holds(gap, graphs.merged, lost)
         space.blocked[TRIED, turn] = misplaced or takers == 0
         if space.blocked[TRIED, turn]:
             newly_blocked += 1
             if task == SCREENING and newly_blocked > 0 and next_uniform(chain.random) > np.exp(-_SCREEN):
                 return -np.inf
-        log_chance = np.log(chance) if 0 < chance < 1 else 0.0
 
         # The loss is the same for every taker, as they have merged.
-        old, highest = _old_blocks(timeline, space, gap, graphs.merged) if takers and timeline.reinvasion else (0, 0.0)
-        lowest = release = rule_gain = rule_term = 0.0
+        old = lowest = highest = released = release = rule_gain = miss = 0.0
+        if takers and timeline.reinvasion:
+            old, highest = _old_blocks(timeline, space, gap, graphs.merged)
         if old:
             lowest = _lowest(space, gap, graphs.merged) if attached else DETACHED
             release = law.log_against_rule - np.log(old)  # derived from `rules.against_rule_probability`
             rule_gain = law.log_rule - release
-            rule_term = rule_gain * follows_rule(lowest, highest, 0.0 if lost == NONE else space.highest[lost])
+            released = 0.0 if lost == NONE or misplaced else space.highest[lost]
+            miss = rule_miss(lowest, highest, released)
 
         count = takers + (timeline.strays or takers == 0)
         base_total = 0.0
@@ -227,27 +243,26 @@ def evaluate(
                 option.constant = 0.0
                 if timeline.strays:
                     option.constant = law.log_weights[kind_rows + STRAY] - np.log(gap.water - turn)
-                option.log_ratio = option.constant - cost * option.faults
+                log_ratio = 0.0
             else:
                 option.below, option.total = _frontier_sums(space, gap, graphs.takers[index], block)
                 option.constant = law.log_weights[kind_rows + kind] + release
                 option.faults = misplaced
                 if kind == MOBILE:
                     option.constant -= np.log(detached)
-                selection = log_selection(law, space.totals[block], option.below, option.total, space.places[block])
-                option.log_ratio = option.constant + selection + rule_term - cost * option.faults
+                log_ratio = log_selection(law, space.totals[block], option.below, option.total, space.places[block])
+                log_ratio += rule_term(rule_gain, miss, slack)
+            option.constant -= _LOG_BASE_WEIGHTS[kind]
+            option.weight = _LOG_BASE_WEIGHTS[kind] + beta * (option.constant + log_ratio - cost * option.faults)
 
-        step_weight = beta * options[0].log_ratio
-        total = 1.0
+        step_weight = options[0].weight
+        options[0].weight = total = 1.0
         if count > 1:
-            total = 0.0
-            for index in range(count):
-                option = options[index]
-                log_share = np.log(_BASE_WEIGHTS[np.int64(option.kind)] / base_total)
-                option.constant -= log_share
-                option.weight = np.exp(log_share + beta * (option.log_ratio - log_share) - step_weight)
-                total += option.weight
+            for index in range(1, count):
+                options[index].weight = np.exp(options[index].weight - step_weight)
+                total += options[index].weight
             step_weight += np.log(total)
+        log_chance = np.log(chance / base_total) if chance > 0 and chance != base_total else 0.0
         step_weight += (1 - beta) * log_chance
         space.log_weights[TRIED, turn] = step_weight
         log_weight += step_weight
@@ -268,7 +283,8 @@ def evaluate(
             steps[LOWEST, step] = lowest if taken else 0.0
             steps[HIGHEST, step] = highest if taken else 0.0
             steps[RULE_GAIN, step] = rule_gain * taken
-            steps[RULE_TERM, step] = rule_term * taken
+            steps[RELEASED, step] = released * taken
+            steps[MISS, step] = miss * taken
             steps[CONSTANT, step] = option.constant - log_chance
             steps[WEIGHT_ROW, step] = CERTAIN if unexplained else kind_rows + option.kind
             steps[FAULTS, step] = option.faults
@@ -282,7 +298,7 @@ def evaluate(
                 counts = taken and old > 0 and (attached or index >= gap.cell_words)
                 releasing = _old_bits(gap, graphs.merged, index) if counts else 0
                 _record_set(timeline, chain, gap, step, RELEASING, index, releasing)
-        if lost != NONE and turn + 1 < gap.invasions:
+        if lost != NONE and turn + 1 < stop:
             lose(graphs, gap, timeline.mobility, scene, lost)
     return log_weight + _SCREEN * newly_blocked
 
@@ -291,6 +307,7 @@ def evaluate(
 def keep(space: Workspace, gap: Any, first: int, stop: int) -> None:
     """Make the steps that were tried the kept ones."""
     for turn in range(first, stop):
-        copy(space.scenes[TRIED, turn + 1], space.scenes[KEPT, turn + 1], scene_words(gap))
+        if turn > first:
+            copy(space.scenes[TRIED, turn], space.scenes[KEPT, turn], scene_words(gap))
         space.log_weights[KEPT, turn] = space.log_weights[TRIED, turn]
         space.blocked[KEPT, turn] = space.blocked[TRIED, turn]

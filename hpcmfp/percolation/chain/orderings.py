@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, routine, whole
-from hpcmfp.percolation.chain.clusters import can_invade
+from hpcmfp.percolation.chain.clusters import is_open, row_word
 from hpcmfp.percolation.chain.gap_steps import (
     DRAWING,
     KEPT,
@@ -36,8 +36,10 @@ def _below(random: np.ndarray, count: int) -> int:
 
 
 @inline
-def _region(timeline: Timeline, chain: Chain, gap: Any, turn: int) -> int:
-    return timeline.regions[gap.node + chain.path[gap.step + turn, INVADED]]
+def _in_region(timeline: Timeline, chain: Chain, gap: Any, turn: int, node: int) -> bool:
+    """Whether the step's invasion is in the node's region."""
+    block = chain.path[gap.step + turn, INVADED]
+    return (row_word(timeline.regions, gap, node, gap.cell_words + (block >> 6)) >> (block & 63)) & 1 != 0
 
 
 @inline
@@ -70,9 +72,7 @@ def _propose_bursts(timeline: Timeline, chain: Chain, space: Workspace, gap: Any
     scene = space.scenes[KEPT, first]
     count = 0
     for turn in range(first, gap.invasions + 1):
-        if turn == gap.invasions or can_invade(
-            space.graphs, gap, timeline.mobility, scene, space.saved_path[turn, INVADED]
-        ):
+        if turn == gap.invasions or is_open(gap, timeline.mobility, scene, space.saved_path[turn, INVADED]):
             space.chosen[count] = turn
             count += 1
             if count > bursts:
@@ -107,10 +107,10 @@ def _propose_shift(timeline: Timeline, chain: Chain, space: Workspace, gap: Any)
     first = _below(chain.random, gap.invasions - 1)
     reach = _reach(chain.random, gap)
     kind = _below(chain.random, 4) if gap.losses else _STEPS
-    region = _region(timeline, chain, gap, first)
+    block = chain.path[gap.step + first, INVADED]
     count = 0
     for turn in range(first, gap.invasions):
-        if kind == _STEPS or _region(timeline, chain, gap, turn) == region:
+        if kind == _STEPS or _in_region(timeline, chain, gap, turn, block):
             space.chosen[count] = turn
             count += 1
             if count > reach:
@@ -120,8 +120,6 @@ def _propose_shift(timeline: Timeline, chain: Chain, space: Workspace, gap: Any)
     last = space.chosen[count - 1]
     if kind != _SWAP:
         _rotate(chain, space, gap, count, LOST if kind == _LOSSES else INVADED, INVADED if kind == _INVASIONS else LOST)
-    elif space.saved_path[first, LOST] == space.saved_path[last, LOST]:
-        return 0, 0
     else:
         chain.path[gap.step + first, LOST] = space.saved_path[last, LOST]
         chain.path[gap.step + last, LOST] = space.saved_path[first, LOST]
@@ -137,7 +135,6 @@ def _propose_toggle(
     Returns the step that changes, or else the gap's end, and the log odds apart from the steps' weights.
     """
     lost = gap.invasions + _below(chain.random, gap.losses)
-    region = timeline.regions[gap.node + lost]
     made = free = 0
     maker = NONE
     for turn in range(gap.invasions):
@@ -146,7 +143,7 @@ def _propose_toggle(
             maker = turn
         elif present != NONE:
             made += 1
-        if present in (lost, NONE) and _region(timeline, chain, gap, turn) == region:
+        if present in (lost, NONE) and _in_region(timeline, chain, gap, turn, lost):
             space.chosen[free] = turn
             free += 1
     if free == 0:
@@ -165,6 +162,14 @@ def _copy_path(source: np.ndarray, target: np.ndarray, first: int, stop: int) ->
     for turn in range(first, stop):
         target[turn, INVADED] = source[turn, INVADED]
         target[turn, LOST] = source[turn, LOST]
+
+
+@inline
+def _is_same(path: np.ndarray, other: np.ndarray, first: int, stop: int) -> bool:
+    differences = 0
+    for turn in range(first, stop):
+        differences |= path[turn, INVADED] ^ other[turn, INVADED] | path[turn, LOST] ^ other[turn, LOST]
+    return differences == 0
 
 
 @inline
@@ -200,7 +205,7 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
                 first, stop = _propose_shift(timeline, chain, space, gap)
             else:
                 first, log_odds = _propose_toggle(timeline, law, chain, space, gap, beta)
-        if first == stop:
+        if task == SCREENING and _is_same(path, space.saved_path, first, stop):
             continue
         log_odds += evaluate(timeline, law, chain, space, gap, first, stop, beta, task)
         for turn in range(first, stop):

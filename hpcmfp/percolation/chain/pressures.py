@@ -10,16 +10,13 @@ from hpcmfp.numerics.jit import inline, routine, unsigned, whole
 from hpcmfp.numerics.lanes import (
     LANES,
     Lanes,
-    both,
-    flagged,
     lane_bits,
     lane_sum,
     lanes_between,
-    load,
     load_at,
-    mask_of,
+    load_bytes,
+    nonzero_bytes,
     splat,
-    store,
     store_at,
     where,
 )
@@ -29,12 +26,14 @@ from hpcmfp.percolation.chain.state import (
     BELOW,
     HIGHEST,
     LOWEST,
+    MISS,
+    NO_SLACK,
     NONE,
     OWN,
     PLACE,
+    RELEASED,
     RELEASING,
     RULE_GAIN,
-    RULE_TERM,
     SELECTING,
     TOTAL,
     Chain,
@@ -42,13 +41,16 @@ from hpcmfp.percolation.chain.state import (
     Stretch,
     extreme,
     log_selection,
-    lost_threshold,
+    rule_miss,
+    rule_term,
     sum_below,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
-from hpcmfp.percolation.rules import entry_threshold, follows_rule, terminal_threshold
+from hpcmfp.percolation.rules import entry_threshold, terminal_threshold
 
-_FACTORS_IN_A_PRODUCT = 24  # before its logarithm is taken, to stay within the range of a float
+_FACTORS_IN_A_PRODUCT = 16  # before its logarithm is taken, to stay within the range of a float
+_IN_EACH_BYTE = 0x0101010101010101
+_ALL_FLAGS = _IN_EACH_BYTE << SELECTING | _IN_EACH_BYTE << RELEASING
 
 UPDATE = np.dtype([("step", np.int64), ("row", np.int64), ("value", float), ("term", float)])
 
@@ -60,10 +62,15 @@ class Proposals(NamedTuple):
     quantiles: np.ndarray
     pressures: np.ndarray
     bars: np.ndarray  # (2, proposal): the gains in annealed ln P that its two tests ask for
-    # The changes that one proposal would make:
-    tiles: np.ndarray  # the number of a tile of LANES steps, then a bit for each of its steps that changes
-    sums: np.ndarray  # the change in BELOW, for each of those
-    updates: np.ndarray
+    updates: np.ndarray  # those that one proposal would make
+
+
+class _Shift(NamedTuple):
+    """Of one block's T_e."""
+
+    old: float
+    new: float
+    floor: float  # the prior's
 
 
 @inline
@@ -84,69 +91,24 @@ def _set_threshold(timeline: Timeline, chain: Chain, row: int, value: float, sto
 @inline
 def _counting(chain: Chain, run: Any, first: int, stop: int, step: int, which: int) -> Lanes:
     """Which of the LANES steps from this one on are in first:stop, and have the run's entry in that set."""
-    if first <= step and step + LANES <= stop:
-        return flagged(chain.flags, step + run.flags, 1 << which)
-    return both(flagged(chain.flags, step + run.flags, 1 << which), lanes_between(first - step, stop - step))
+    flags = load_bytes(chain.flags, step + run.flags) & (_IN_EACH_BYTE << which)
+    flags &= -1 << 8 * max(first - step, 0)
+    flags &= _ALL_FLAGS >> 8 * max(step + LANES - stop, 0)
+    return nonzero_bytes(flags)
 
 
 @inline
-def _list_tiles(timeline: Timeline, chain: Chain, block: int, least: float, stop: int, tiles: np.ndarray) -> int:
-    """The steps that pass the block over for one above `least`, in the order of time. Returns the count of tiles."""
-    owns = chain.steps[OWN]
-    count = 0
-    for number in _runs(timeline, block):
-        run = timeline.runs[unsigned(number)]
-        if run.first >= stop:
-            break
-        end = min(run.stop, stop)
-        for tile in range(run.first >> 3, (end + LANES - 1) >> 3):
-            counts = _counting(chain, run, run.first, end, tile * LANES, SELECTING)
-            lanes = lane_bits(both(counts, load(owns, tile) > least))
-            tiles[unsigned(count)] = tile << LANES | lanes
-            count += lanes != 0
-    return count
-
-
-@inline
-def _rank_change(
-    law: Law, chain: Chain, stretch: Stretch, old: float, new: float, floor: float, proposals: Proposals, count: int
+def _pass_over(
+    timeline: Timeline, law: Law, chain: Chain, block: int, shift: _Shift, start: int, stop: int, applying: bool
 ) -> float:
-    """The change in annealed ln P from the sums below, in the listed tiles. Derived from `log_selection`."""
+    """Go through those of the steps start:stop that pass the block over. Derived from `log_selection`.
+
+    Returns the change in ln P from their sums below. If `applying`, it changes their sums instead, and returns the
+    change in ln P from their totals.
+    """
     owns = chain.steps[OWN]
     belows = chain.steps[BELOW]
     places = chain.steps[PLACE]
-    change = splat(0.0)
-    index = 0
-    while index < count:
-        # The steps of one product share a power: one tile can straddle the stretch's start, and stands alone.
-        first_tile = proposals.tiles[unsigned(index)] >> LANES
-        power = where(lanes_between(0, stretch.first - first_tile * LANES), 1.0, stretch.beta)
-        boundary = stretch.first >> 3
-        end_tile = boundary if first_tile < boundary else boundary + 1 if first_tile == boundary else stretch.stop
-        end = min(index + _FACTORS_IN_A_PRODUCT, count)
-        before = after = splat(1.0)
-        outranked = splat(0.0)
-        while index < end and proposals.tiles[unsigned(index)] >> LANES < end_tile:
-            tile = proposals.tiles[unsigned(index)] >> LANES
-            counts = mask_of(proposals.tiles[unsigned(index)])
-            own = load(owns, tile)
-            below = load(belows, tile)
-            place = load(places, tile)
-            moved = where(both(counts, own > old), below - old, below)
-            moved = where(both(counts, own > new), moved + new, moved)
-            before *= where(below > 0.0, below + place * own, own)
-            after *= where(moved > floor, moved + place * own, own)
-            outranked = where(moved > floor, outranked + 1.0, outranked)
-            outranked = where(below > 0.0, outranked - 1.0, outranked)
-            store(proposals.sums, index, where(moved > floor, moved, 0.0) - below)
-            index += 1
-        change += power * ((law.inverse_c - 1) * ln(after / before) + law.log_inverse_c * outranked)
-    return lane_sum(change)
-
-
-@inline
-def _shift_totals(timeline: Timeline, chain: Chain, block: int, shift: float, start: int, stop: int) -> float:
-    """Add to the total of each of these steps that passes the block over. Returns the sum of the changes in its ln."""
     totals = chain.steps[TOTAL]
     change = splat(0.0)
     before = after = splat(1.0)
@@ -157,25 +119,41 @@ def _shift_totals(timeline: Timeline, chain: Chain, block: int, shift: float, st
             break
         first = max(run.first, start)
         end = min(run.stop, stop)
-        for tile in range(first >> 3, (end + LANES - 1) >> 3 if first < end else 0):
-            total = load(totals, tile)
-            moved = where(_counting(chain, run, first, end, tile * LANES, SELECTING), total + shift, total)
-            store(totals, tile, moved)
-            before *= total
-            after *= moved
+        for step in range(first & -LANES, end if first < end else 0, LANES):
+            passing = _counting(chain, run, first, end, step, SELECTING)
+            own = where(passing, load_at(owns, step), 0.0)
+            below = load_at(belows, step)
+            moved = below - where(own > shift.old, shift.old, 0.0) + where(own > shift.new, shift.new, 0.0)
+            if applying:
+                store_at(belows, step, where(moved > shift.floor, moved, 0.0))
+                total = load_at(totals, step)
+                before *= total
+                total += where(own > 0.0, shift.new - shift.old, 0.0)
+                after *= total
+                store_at(totals, step, total)
+            else:
+                own = load_at(owns, step)
+                within = load_at(places, step) * own
+                before *= where(below > 0.0, below + within, law.first_place * own)
+                after *= where(moved > shift.floor, moved + within, law.first_place * own)
             factors += 1
             if factors % _FACTORS_IN_A_PRODUCT == 0:
                 change += ln(after / before)
                 before = after = splat(1.0)
-    return lane_sum(change + ln(after / before)) if factors else 0.0
+    if factors == 0:
+        return 0.0
+    return (-law.inverse_c if applying else law.inverse_c - 1) * lane_sum(change + ln(after / before))
 
 
 @inline
-def _totals_change(timeline: Timeline, chain: Chain, stretch: Stretch, block: int, shift: float) -> float:
+def _passing_change(
+    timeline: Timeline, law: Law, chain: Chain, stretch: Stretch, block: int, shift: _Shift, applying: bool
+) -> float:
+    """`_pass_over` for all steps, in annealed ln P."""
     change = 0.0
     for annealed in range(2):
-        start, stop = (stretch.first, stretch.stop) if annealed else (0, stretch.first)
-        change += (stretch.beta if annealed else 1.0) * _shift_totals(timeline, chain, block, shift, start, stop)
+        start, stop, power = (stretch.first, stretch.stop, stretch.beta) if annealed else (0, stretch.first, 1.0)
+        change += power * _pass_over(timeline, law, chain, block, shift, start, stop, applying)
     return change
 
 
@@ -196,7 +174,8 @@ def _rule_change(
     """
     steps = chain.steps
     sign = 1.0 if row == LOWEST else -1.0
-    reach = min(sign * chain.thresholds[source], sign * new)
+    old = chain.thresholds[source]
+    reach = min(sign * old, sign * new)
     change = 0.0
     for number in _runs(timeline, source):
         run = timeline.runs[unsigned(number)]
@@ -205,7 +184,10 @@ def _rule_change(
         end = min(run.stop, stretch.stop)
         for tile in range(run.first & -LANES, end, LANES):
             counts = _counting(chain, run, run.first, end, tile, RELEASING)
-            lanes = lane_bits(counts) & ~lane_bits(sign * load_at(steps[row], tile) < reach)
+            unmoved = lane_bits(sign * load_at(steps[row], tile) < reach)
+            if row == HIGHEST:
+                unmoved &= ~lane_bits(load_at(steps[RELEASED], tile) == old)
+            lanes = lane_bits(counts) & ~unmoved
             if lanes and chain.thresholds[source] != new:
                 _set_threshold(timeline, chain, source, new, stretch.stop)
             while lanes:
@@ -214,13 +196,16 @@ def _rule_change(
                 value = new if sign * new <= sign * steps[row, step] else extreme(timeline, chain, step, row)
                 lowest = value if row == LOWEST else steps[LOWEST, step]
                 highest = steps[HIGHEST, step] if row == LOWEST else value
-                term = steps[RULE_GAIN, step] * follows_rule(lowest, highest, lost_threshold(timeline, chain, step))
-                change += (term - steps[RULE_TERM, step]) * (1.0 if step < stretch.first else stretch.beta)
+                released = new if row == HIGHEST and steps[RELEASED, step] == old else steps[RELEASED, step]
+                miss = rule_miss(lowest, highest, released)
+                power, slack = (1.0, NO_SLACK) if step < stretch.first else (stretch.beta, stretch.slack)
+                gain = power * steps[RULE_GAIN, step]
+                change += rule_term(gain, miss, slack) - rule_term(gain, steps[MISS, step], slack)
                 update = updates[count]
                 update.step = step
                 update.row = row
                 update.value = value
-                update.term = term
+                update.term = released
                 count += 1
     return change, count
 
@@ -252,11 +237,8 @@ def _own_change(
 
 
 @inline
-def _accept(chain: Chain, new: float, proposals: Proposals, tiles: int, updates: int) -> None:
+def _accept(chain: Chain, new: float, proposals: Proposals, updates: int) -> None:
     steps = chain.steps
-    for index in range(tiles):
-        tile = proposals.tiles[unsigned(index)] >> LANES
-        store(steps[BELOW], tile, load(steps[BELOW], tile) + load(proposals.sums, index))
     for update in proposals.updates[:updates]:
         if update.row == OWN:
             steps[OWN, update.step] = new
@@ -264,7 +246,8 @@ def _accept(chain: Chain, new: float, proposals: Proposals, tiles: int, updates:
             steps[TOTAL, update.step] = update.term
         else:
             steps[update.row, update.step] = update.value
-            steps[RULE_TERM, update.step] = update.term
+            steps[RELEASED, update.step] = update.term
+            steps[MISS, update.step] = rule_miss(steps[LOWEST, update.step], steps[HIGHEST, update.step], update.term)
 
 
 @routine
@@ -299,8 +282,8 @@ def move_pressures(
         water = prior.water[block]
         new = entry_threshold(pressure, water), terminal_threshold(pressure, water, prior.alpha)
 
-        tiles = _list_tiles(timeline, chain, block, min(old[0], new[0]), stretch.stop, proposals.tiles)
-        change = _rank_change(law, chain, stretch, old[0], new[0], prior.floor, proposals, tiles)
+        shift = _Shift(old[0], new[0], prior.floor)
+        change = _passing_change(timeline, law, chain, stretch, block, shift, False)
         gain, updates = _own_change(timeline, law, chain, stretch, block, new[0], proposals.updates)
         change += gain
         for terminal in range(2 if timeline.reinvasion else 0):
@@ -312,14 +295,14 @@ def move_pressures(
             change += gain
         accepted = change > proposals.bars[0, index]
         if accepted:  # The totals seldom decide, so they are a second test (delayed acceptance).
-            for shift in new[0] - old[0], old[0] - new[0]:  # the second undoes the first
-                change = -law.inverse_c * _totals_change(timeline, chain, stretch, block, shift)
+            for applied in shift, _Shift(shift.new, shift.old, shift.floor):  # the second undoes the first
+                change = _passing_change(timeline, law, chain, stretch, block, applied, True)
                 accepted &= change > proposals.bars[1, index]
                 if accepted:
                     break
         if accepted:
             chain.quantiles[block] = proposals.quantiles[index]
-            _accept(chain, new[0], proposals, tiles, updates)
+            _accept(chain, new[0], proposals, updates)
         for terminal in range(2):
             value = new[terminal] if accepted else old[terminal]
             if chain.thresholds[block + terminal * blocks] != value:

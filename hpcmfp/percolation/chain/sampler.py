@@ -20,10 +20,9 @@ from hpcmfp.percolation.chain.state import (
     INVADED,
     LOG_WEIGHT,
     LOST,
+    MISS,
     NONE,
     PLACE,
-    RULE_GAIN,
-    RULE_TERM,
     STEP_ROWS,
     WEIGHT_ROW,
     Chain,
@@ -45,11 +44,12 @@ _LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer 
 _EARLY_FAULT_COST = 10.0  # nats. Of 4, 7, 12 and 30, the middle two annealed gaps of 20 steps best
 _BLOCKED_WEIGHT_WITH_LOSSES = 1.0  # from 0.3 to 4 did alike
 _BLOCKED_WEIGHT = 0.02
+_EARLY_SLACK = 2.0  # in spreads of T_t. From 1 to 3 halved the lag of an atomic movie
 _LONG_AGO = -(2**30)
 _NOTHING = np.empty(0, np.int64)
 
 
-def _law_of(model: Model) -> Law:
+def _law_of(model: Model, prior: Prior) -> Law:
     with np.errstate(divide="ignore"):
         log_weights = np.log(law(model))
     log_inverse_c = -np.log(model.c) if model.c < np.inf else -FAULT_COST
@@ -57,10 +57,12 @@ def _law_of(model: Model) -> Law:
     return Law(
         inverse_c=1 / model.c,
         log_inverse_c=log_inverse_c,
+        first_place=np.exp(log_inverse_c / (1 - 1 / model.c) if model.c != 1 else -1.0),
         log_rule=np.log(model.rule_probability),
         log_against_rule=log_against,
         log_weights=log_weights,
         early_fault_cost=_EARLY_FAULT_COST if model.reinvasion else FAULT_COST,
+        early_slack=_EARLY_SLACK * model.alpha * np.mean(prior.scale * prior.spread),
         blocked_weight=_BLOCKED_WEIGHT_WITH_LOSSES if model.reinvasion else _BLOCKED_WEIGHT,
     )
 
@@ -160,23 +162,19 @@ def _workspace(timeline: Timeline) -> Workspace:
     gaps = timeline.gaps
     invasions, cells, nodes, words = (int(gaps[name].max()) for name in ("invasions", "cells", "nodes", "words"))
     graphs = Graphs(
-        timeline.link_starts,
-        timeline.links,
-        timeline.cell_starts,
-        timeline.cells,
-        np.empty(nodes, np.int64),
+        timeline.borders,
         np.zeros((MOST_TAKERS + 1, words), np.int64),
-        *np.zeros((3, words), np.int64),
+        *np.zeros((4, words), np.int64),
     )
     return Workspace(
         graphs,
-        Offers(pending=np.zeros(words, np.int64), events=np.empty(nodes, np.int64), weights=np.empty(nodes)),
-        totals=np.empty(cells),
-        lowest=np.empty(cells),
+        Offers(*np.zeros((2, words), np.int64)),
+        totals=np.zeros(cells + LANES),
+        lowest=np.zeros(cells + LANES),
         bulk_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
-        highest=np.empty(nodes),
+        highest=np.zeros(nodes + LANES),
         places=np.empty(invasions),
-        scenes=np.empty((2, invasions + 1, 2 * words + 1), np.int64),
+        scenes=np.empty((2, invasions + 1, 3 * words + 1), np.int64),
         log_weights=np.zeros((2, invasions)),
         blocked=np.zeros((2, invasions), np.int64),
         options=np.empty(MOST_TAKERS + 1, OPTION),
@@ -191,8 +189,6 @@ def _proposals(blocks: int, steps: int) -> Proposals:
         quantiles=np.empty(blocks),
         pressures=np.zeros(blocks + LANES),
         bars=np.ones((2, blocks + LANES)),
-        tiles=np.empty(steps + 1, np.int64),
-        sums=np.empty((steps, LANES)),
         updates=np.empty(2 * steps, UPDATE),
     )
 
@@ -205,7 +201,7 @@ class Sampler:
         self.target = target
         self.base = base or Base.prior(target.blocks)
         self.work = 0.0
-        self._law = _law_of(target.model)
+        self._law = _law_of(target.model, target.prior)
         quantiles, places, path = target.parts(state.astype(float))
         thresholds = target.known
         if thresholds is None:
@@ -230,6 +226,7 @@ class Sampler:
         self._activity = Activity(
             gaps=np.zeros(1, np.int64),
             changed=np.full(target.blocks, _LONG_AGO),
+            events=np.zeros(target.blocks, np.int64),
             changed_before=np.empty(len(timeline.event_rows), np.int64),
             runs=np.zeros(2 * target.blocks, np.int64),
             reach=np.zeros(target.blocks, np.int64),
@@ -304,7 +301,7 @@ class Sampler:
         if self.target.model.c == np.inf:
             faults |= steps[BELOW] > 0
         if self.target.model.rule_probability == 1:
-            faults |= steps[RULE_TERM] != steps[RULE_GAIN]
+            faults |= steps[MISS] > 0
         return np.logical_or.reduceat(faults, bounds[:-1] - bounds[0])
 
     def strays(self) -> np.ndarray:

@@ -19,16 +19,19 @@ from hpcmfp.numerics.vector_math import ln, minimum
 from hpcmfp.percolation.chain.timeline import Timeline
 
 FAULT_COST = 30.0  # nats
+NO_SLACK = 1e-100
+_JUST_OVER = 1 + 2.0**-52
 
 # A step's two sets of entries: those that count when it invades, and when it may lose a block. Set i is flag 1 << i.
 SELECTING, RELEASING = range(2)
 
 # Rows of `steps`. A stray has OWN = TOTAL = 1 and BELOW = 0.
 OWN, BELOW, TOTAL, PLACE = range(4)
-LOWEST, HIGHEST, RULE_GAIN, RULE_TERM = range(4, 8)  # RULE_TERM is RULE_GAIN where the step follows the rule, else 0
-CONSTANT = 8  # the part of ln P - ln base that no threshold changes
-WEIGHT_ROW, FAULTS = range(9, 11)  # its kind, as a row of `laws.law`; and its events that cannot happen
-LOG_WEIGHT, STEP_ROWS = range(11, 13)  # at its gap's last visit: ln P summed over its options, if beta was 1
+LOWEST, HIGHEST, RELEASED = range(4, 7)  # RELEASED is T_t of the block that the step loses, or 0
+RULE_GAIN, MISS = range(7, 9)  # in ln P, if the step follows the rule; and by how much its thresholds fail to
+CONSTANT = 9  # the part of ln P - ln base that no threshold changes
+WEIGHT_ROW, FAULTS = range(10, 12)  # its kind, as a row of `laws.law`; and its events that cannot happen
+LOG_WEIGHT, STEP_ROWS = range(12, 14)  # at its gap's last visit: ln P summed over its options, if beta was 1
 
 INVADED, LOST = range(2)  # columns of `path`
 NONE = -1
@@ -37,10 +40,12 @@ NONE = -1
 class Law(NamedTuple):
     inverse_c: float
     log_inverse_c: float
+    first_place: float  # where B = 0, the integrand at this y equals the integral
     log_rule: float
     log_against_rule: float
     log_weights: np.ndarray  # rows as in `laws.law`
     early_fault_cost: float
+    early_slack: float  # a difference of thresholds
     blocked_weight: float  # in the base of paths: of a gap's impossible events together, where a possible one has 1
 
 
@@ -62,12 +67,36 @@ class Stretch(NamedTuple):
     first: int
     stop: int
     beta: float
+    slack: float  # at that power
 
 
 @inline
 def fault_cost(law: Law, beta: float) -> float:
     """It may stay low until late, so that paths can still cross between orderings that no small change connects."""
     return law.early_fault_cost + (FAULT_COST - law.early_fault_cost) * beta**16
+
+
+@inline
+def slack_at(law: Law, beta: float) -> float:
+    """The miss of the rule that costs half its gain. It shrinks to nothing as beta rises.
+
+    A step follows the rule only if every old block allows it. Without slack, a chain gains nothing by mending one of
+    two blocks that are in the way, and is caught in disorder long after that has become unlikely.
+    """
+    return law.early_slack * (1 - beta) ** 16 + NO_SLACK
+
+
+@inline
+def rule_miss(lowest: float, highest: float, released: float) -> float:
+    """How far a threshold would have to move for the step to follow the rule. Derived from `rules.follows_rule`."""
+    if released == 0:
+        return max(highest - lowest, 0.0)
+    return max(highest, lowest * _JUST_OVER) - released
+
+
+@inline
+def rule_term(gain: Any, miss: Any, slack: float) -> Any:
+    return gain * (slack / (slack + miss))
 
 
 @inline
@@ -91,8 +120,8 @@ def _members(timeline: Timeline, entry: Any, run: int) -> Lanes:
 
 @inline
 def _add_below(chain: Chain, run: int, members: Lanes, limit: float, running: Lanes) -> Lanes:
-    values = load_at(chain.run_values, run)
-    return where(both(members, values < limit), running + values, running)
+    values = where(members, load_at(chain.run_values, run), 0.0)
+    return running + where(values < limit, values, 0.0)
 
 
 @inline
@@ -157,15 +186,6 @@ def extreme(timeline: Timeline, chain: Chain, step: int, row: int) -> float:
 
 
 @inline
-def lost_threshold(timeline: Timeline, chain: Chain, step: int) -> float:
-    """T_t of the block that the step loses, or 0."""
-    lost = chain.path[step, LOST]
-    if lost == NONE:
-        return 0.0
-    return chain.thresholds[timeline.event_rows[timeline.gaps[timeline.step_gaps[step]].event + lost]]
-
-
-@inline
 def log_selection(law: Law, own: float, below: float, total: float, place: float) -> float:
     """Derived from `rules.selection_probability`, as above."""
     if below == 0:
@@ -183,8 +203,17 @@ def fault_count(steps: np.ndarray, first: int, stop: int) -> float:
 
 
 @inline
+def rule_terms(steps: np.ndarray, first: int, stop: int, slack: float) -> float:
+    total = splat(0.0)
+    for step in range(first, stop, LANES):
+        terms = rule_term(load_at(steps[RULE_GAIN], step), load_at(steps[MISS], step), slack)
+        total += where(lanes_between(0, stop - step), terms, 0.0)
+    return lane_sum(total)
+
+
+@inline
 def log_ratio(law: Law, steps: np.ndarray, first: int, stop: int) -> float:
-    """ln P - ln base of these steps' path, apart from faults: what annealing raises from the power 0 to 1.
+    """ln P - ln base of these steps' path, apart from faults and the rule: what annealing raises from the power 0 to 1.
 
     Derived from `log_selection`.
     """
@@ -195,6 +224,6 @@ def log_ratio(law: Law, steps: np.ndarray, first: int, stop: int) -> float:
         reach = where(below > 0.0, below + load_at(steps[PLACE], step) * own, own)
         term = where(below > 0.0, law.log_inverse_c + ln(own / reach), 0.0)
         term += law.inverse_c * ln(reach / load_at(steps[TOTAL], step))
-        term += load_at(steps[RULE_TERM], step) + load_at(steps[CONSTANT], step)
+        term += load_at(steps[CONSTANT], step)
         total += where(lanes_between(0, stop - step), term, 0.0)
     return lane_sum(total)

@@ -11,14 +11,15 @@ from hpcmfp.percolation.chain.base import Base, Prior, log_density
 from hpcmfp.percolation.chain.gap_steps import Workspace
 from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
 from hpcmfp.percolation.chain.pressures import Proposals, move_places, move_pressures, propose
-from hpcmfp.percolation.chain.state import NONE, Chain, Law, Stretch, fault_cost, fault_count, log_ratio
+from hpcmfp.percolation.chain.state import NONE, Chain, Law, Stretch, fault_cost, fault_count, log_ratio, rule_terms, slack_at
 from hpcmfp.percolation.chain.timeline import Timeline
 
 # Work is counted in moves of about 0.1 microseconds, by a fit to timings.
 _RUN_WORK = 0.1  # for each run that a moved block bears on
-_STEP_WORK = 0.025  # and each step
-_CHEAP_MOVE = 8.0  # a block that costs more to move is visited less often
-_PATH_SHARE = 0.35  # of the sweeps that visit a gap. Both 0.12 and 1 gave more lag for the work
+_STEP_WORK = 0.02  # and each step
+_CHEAP_MOVE = 8.0  # a block that costs more to move, for each of its events, is visited less often
+_IDLE_WORTH = 0.2  # in events, of a block that only waits
+_PATH_SHARE = 0.5  # of the sweeps that visit a gap. Both 0.12 and 2 gave more lag for the work
 _OPTION_SHARE = 0.2  # of the sweeps that visit a gap whose path cannot change, to draw its options anew
 
 
@@ -27,6 +28,7 @@ class Activity(NamedTuple):
 
     gaps: np.ndarray  # their count, as an array of one
     changed: np.ndarray  # the last step at which the block was invaded or lost
+    events: np.ndarray  # how often it was
     changed_before: np.ndarray  # by event: what that was for its block, before its gap counted
     runs: np.ndarray  # by row: the count of runs that have begun
     reach: np.ndarray  # the steps in those runs, to their ends
@@ -50,6 +52,7 @@ def _count_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, f
         block = timeline.event_rows[event] % blocks
         activity.changed_before[event] = activity.changed[block]
         activity.changed[block] = following.step - 1
+        activity.events[block] += 1
 
 
 @routine
@@ -61,7 +64,9 @@ def _forget_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, 
         run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
         activity.reach[row % blocks] -= run.stop - run.first
     for event in range(gap.event, following.event):
-        activity.changed[timeline.event_rows[event] % blocks] = activity.changed_before[event]
+        block = timeline.event_rows[event] % blocks
+        activity.changed[block] = activity.changed_before[event]
+        activity.events[block] -= 1
         chain.invasion_steps[event] = NONE
 
 
@@ -101,7 +106,7 @@ def _block_visits(timeline: Timeline, activity: Activity, stretch: Stretch, pace
         rate = _recency(stretch.first - activity.changed[block], pace.memory)
         share = recent / max(steps, 1)
         rate = max(rate, share**pace.fading)
-        rate *= pace.field * np.sqrt(min(_CHEAP_MOVE / cost, 1.0))
+        rate *= pace.field * np.sqrt(min(_CHEAP_MOVE * (_IDLE_WORTH + activity.events[block]) / cost, 1.0))
         total += rate
         work += rate * cost
         visits[index] = total
@@ -121,7 +126,7 @@ def _gap_visits(timeline: Timeline, stretch: Stretch, pace: Pace, visits: np.nda
         evaluated = (2 + toggles_in_a_visit(timeline, gap) / 2) * gap.invasions
         evaluated += shifts_in_a_visit(gap) * np.log(gap.invasions)
         total += rate
-        work += rate * (5 + evaluated * (2 + gap.words / 3))
+        work += rate * (5 + evaluated * (1.4 + gap.words / 6))
         visits[index] = total
     return work
 
@@ -165,7 +170,9 @@ def _gain(law: Law, base: Base, chain: Chain, stretch: Stretch, newborn: np.ndar
     for block in newborn:
         ratio -= log_density(base, block, chain.quantiles[block])
     dearer = stretch.beta * fault_cost(law, stretch.beta) - earlier_beta * fault_cost(law, earlier_beta)
-    return (stretch.beta - earlier_beta) * ratio - dearer * fault_count(chain.steps, stretch.first, stretch.stop)
+    gain = (stretch.beta - earlier_beta) * ratio - dearer * fault_count(chain.steps, stretch.first, stretch.stop)
+    gain += stretch.beta * rule_terms(chain.steps, stretch.first, stretch.stop, stretch.slack)
+    return gain - earlier_beta * rule_terms(chain.steps, stretch.first, stretch.stop, slack_at(law, earlier_beta))
 
 
 @kernel
@@ -201,7 +208,7 @@ def anneal(
         first_gap, stop_gap = stretches[part]
         first = timeline.gaps[first_gap].step
         stop = timeline.gaps[stop_gap].step
-        stretch = Stretch(first, stop, betas[beta_starts[part]])
+        stretch = Stretch(first, stop, betas[beta_starts[part]], 0.0)
         counted = activity.gaps[0]
         activity.gaps[0] = stop_gap
         for number in range(counted - 1, stop_gap - 1, -1):
@@ -216,7 +223,7 @@ def anneal(
         sweep_work += _gap_visits(timeline, stretch, pace, gap_visits[:stop_gap])
 
         for sweep in range(beta_starts[part] + 1, beta_starts[part + 1]):
-            stretch = Stretch(first, stop, betas[sweep])
+            stretch = Stretch(first, stop, betas[sweep], slack_at(law, betas[sweep]))
             if betas[sweep] != betas[sweep - 1]:
                 gains[sweep] = _gain(law, base, chain, stretch, timeline.by_birth[newborn:born], betas[sweep - 1])
 

@@ -25,23 +25,24 @@ GAP = np.dtype(
     [
         *_integers("number invasions losses singles cells nodes water old idle_clusters"),
         *_integers("cell_words words"),  # of a cluster's bit set: its frontier's cells, and then its nodes
-        *_integers("step event entry node word run"),  # where the gap's items start
+        *_integers("step event entry node word run row"),  # where the gap's items start
     ]
 )
 # An entry's flag at a step is flags[entry.flags + step]. A single or a loss is the threshold `row`. A bulk or a part
 # is the runs at the places first_run:end_run whose stop is past its position.
 ENTRY = np.dtype(_integers("flags row position first_run end_run"))
-RUN = np.dtype([(name, np.int32) for name in ("flags", "first", "stop", "place")])
+# A run that only carries one on into a new era has that one's `joined`. For the others, it is their `first`.
+RUN = np.dtype([(name, np.int32) for name in ("flags", "first", "stop", "place", "joined")])
+
+# A sum over a bulk goes through all runs from its oldest on, though many have stopped. So all start afresh at times.
+_STEPS_IN_AN_ERA = 256
 
 
 class Timeline(NamedTuple):
     gaps: np.ndarray  # those with an invasion; a last row ends them
-    link_starts: np.ndarray  # all the gaps' graphs, end to end
-    links: np.ndarray
-    cell_starts: np.ndarray
-    cells: np.ndarray
-    old_counts: np.ndarray
-    regions: np.ndarray  # for each node, the first of its gap that links can reach from it
+    borders: np.ndarray  # for each node of each gap, a cluster's bit set of the cells and nodes that it borders
+    regions: np.ndarray  # likewise, of the nodes that a chain of borders can reach from it
+    old_counts: np.ndarray  # by node
     entries: np.ndarray
     run_stops: np.ndarray  # by place
     runs: np.ndarray  # sorted by row, and then by time
@@ -108,15 +109,34 @@ def _gap_table(plan: Plan, entry_counts: list[int]) -> np.ndarray:
     gaps["entry"] = _starts(np.array(entry_counts))
     gaps["node"] = _starts(real["nodes"])
     gaps["word"] = _starts(real["invasions"] * real["words"])
+    gaps["row"] = _starts(real["nodes"] * real["words"])
     return gaps
 
 
-def _regions(gaps: np.ndarray, link_starts: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """The first node of each node's connected component, counted from the first gap's."""
-    offsets = np.repeat(gaps["node"], gaps["nodes"]).repeat(np.diff(link_starts))
-    graph = sparse.csr_array((np.ones(len(links)), links + offsets, link_starts), shape=(len(link_starts) - 1,) * 2)
-    labels = sparse.csgraph.connected_components(graph, directed=False)[1]
-    return np.unique(labels, return_index=True)[1][labels]
+def _bit_rows(gaps: np.ndarray, rows: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """A table of bit sets as `Timeline.borders`, from the word at which each member's row starts."""
+    table = np.zeros(gaps["row"][-1], np.int64)
+    np.bitwise_or.at(table, rows + members // WORD_BITS, 1 << members % WORD_BITS)
+    return table
+
+
+def _borders_and_regions(gaps: np.ndarray, graphs: list[GapGraph]) -> tuple[np.ndarray, np.ndarray]:
+    node_gaps = np.repeat(gaps, gaps["nodes"])
+    nodes = np.arange(len(node_gaps)) - node_gaps["node"]
+    rows = node_gaps["row"] + nodes * node_gaps["words"]
+    link_counts = np.concatenate([np.diff(graph.link_starts) for graph in graphs])
+    cell_counts = np.concatenate([np.diff(graph.cell_starts) for graph in graphs])
+    links = np.concatenate([graph.links for graph in graphs]).astype(np.int64)
+    cells = np.concatenate([graph.cells for graph in graphs]).astype(np.int64)
+    node_rows = rows + node_gaps["cell_words"]
+    borders = _bit_rows(gaps, rows.repeat(cell_counts), cells) | _bit_rows(gaps, node_rows.repeat(link_counts), links)
+
+    ends = links + node_gaps["node"].repeat(link_counts)
+    linked = sparse.csr_array((np.ones(len(links)), ends, _starts(link_counts)), shape=(len(nodes),) * 2)
+    labels = sparse.csgraph.connected_components(linked, directed=False)[1]
+    firsts = np.unique(labels, return_index=True)[1][labels]
+    regions = _bit_rows(gaps, node_rows[firsts], nodes)  # in the row of each region's first node, so far
+    return borders, regions[np.arange(len(regions)) + (rows[firsts] - rows).repeat(node_gaps["words"])]
 
 
 def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -137,12 +157,15 @@ def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> t
     position_gaps = entry_gaps[by_position]
     flag_starts = _starts(gaps["invasions"][position_gaps]) + LANES  # a vector may start before its run
 
-    # A span is cut into runs wherever its track skips a gap.
-    cuts = np.flatnonzero(np.diff(position_gaps, prepend=-2, append=-2) != 1)
+    # A span is cut into runs wherever its track skips a gap, and where an era ends.
+    skips = np.flatnonzero(np.diff(position_gaps, prepend=-2) != 1)
+    eras = gaps["step"][position_gaps] // _STEPS_IN_AN_ERA
+    cuts = np.flatnonzero(np.diff(position_gaps + eras, prepend=-2, append=-2) != 1)
     first_cuts = cuts.searchsorted(starts, "right") - 1
     pieces = cuts.searchsorted(stops) - first_cuts
     span = np.repeat(np.arange(len(starts)), pieces)
     cut = first_cuts[span] + np.arange(len(span)) - _starts(pieces)[span]
+    joins = np.maximum(starts[span], skips[skips.searchsorted(cuts[cut], "right") - 1])
     starts = np.maximum(starts[span], cuts[cut])
     stops = np.minimum(stops[span], cuts[cut + 1])
     order = np.argsort(starts, kind="stable")
@@ -151,7 +174,9 @@ def _entries_and_runs(plan: Plan, gaps: np.ndarray, entry_rows: np.ndarray) -> t
 
     first = gaps["step"][position_gaps[starts]]
     stop = first + flag_starts[stops] - flag_starts[starts]
-    runs = _table(RUN, flags=flag_starts[starts] - first, first=first, stop=stop, place=np.arange(len(starts)))
+    joined = gaps["step"][position_gaps[joins[order]]]
+    places = np.arange(len(starts))
+    runs = _table(RUN, flags=flag_starts[starts] - first, first=first, stop=stop, place=places, joined=joined)
     entries = _table(
         ENTRY,
         flags=flag_starts[positions] - gaps["step"][entry_gaps],
@@ -168,9 +193,7 @@ def lay_out(plan: Plan) -> Timeline:
     graphs = [gap.graph for gap in plan.gaps]
     entry_rows = [_entry_rows(gap) for gap in plan.gaps]
     gaps = _gap_table(plan, list(map(len, entry_rows)))
-    link_starts = _starts(np.concatenate([np.diff(graph.link_starts) for graph in graphs]))
-    links = np.concatenate([graph.links for graph in graphs])
-    regions = _regions(gaps, link_starts, links)
+    borders, regions = _borders_and_regions(gaps, graphs)
 
     entries, runs, run_rows, run_stops, counts = _entries_and_runs(plan, gaps, np.concatenate(entry_rows))
     runs = runs[counts]
@@ -187,12 +210,9 @@ def lay_out(plan: Plan) -> Timeline:
     np.minimum.at(births, event_rows % blocks, np.repeat(gaps["step"], gaps["invasions"] + gaps["losses"]))
     return Timeline(
         gaps=gaps,
-        link_starts=link_starts,
-        links=links,
-        cell_starts=_starts(np.concatenate([np.diff(graph.cell_starts) for graph in graphs])),
-        cells=np.concatenate([graph.cells for graph in graphs]),
-        old_counts=np.concatenate([graph.old_counts for graph in graphs]),
-        regions=regions - np.repeat(gaps["node"], gaps["nodes"]),
+        borders=borders,
+        regions=regions,
+        old_counts=np.concatenate([*(graph.old_counts for graph in graphs), np.zeros(LANES)]),
         entries=entries,
         run_stops=np.pad(run_stops.astype(float), (0, LANES)),
         runs=runs[np.argsort(run_rows, kind="stable")],

@@ -1,12 +1,12 @@
 """The tasks that measure ln P(window | earlier frames), for one window of a movie and one chain.
 
-A *pilot* finds a state of the posterior at the window's end, by growing the movie through it gap by gap. A *bracket*
-anneals the window up from the state at its start, and down from the state at its end. Each is a pure function of its
+A *pilot* finds a state of the posterior at the window's end, by growing the movie through it gap by gap. A *pass*
+anneals the window up from the state at its start, or down from the state at its end. Each is a pure function of its
 arguments, and returns its state with draws from the posterior, to which later bases are fitted.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ Arrays = dict[str, Any]
 
 KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
 
-BRACKET_COST = 2.35  # sweeps in all, for each sweep of one pass
+PASS_COST = 1.17  # sweeps in all, for each that gains weight
 
 _LONG_WAIT = 100  # steps. A longer wait gets less of the prior in its base, which cut a long movie's work by 40%
 _SKETCH_STEPS = 20  # in each stretch of a sketch
@@ -45,7 +45,7 @@ class _Care(NamedTuple):
 
 def _care(target: Target) -> _Care:
     """Re-invasion makes modes, which a hurried pilot often misses. Growth alone has none."""
-    care = _Care(2, 16, MEMORY) if target.timeline.reinvasion else _Care(1, 5, 12)
+    care = _Care(1.5, 8, MEMORY) if target.timeline.reinvasion else _Care(1, 5, 12)
     return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
 
 
@@ -68,32 +68,37 @@ def smoothed(draws: np.ndarray) -> np.ndarray:
     return 1 - np.abs(1 - np.abs(np.hstack([draws - spread, draws, draws + spread])))  # reflected at 0 and 1
 
 
-class _Leg(NamedTuple):
-    """Some sweeps of a bracket."""
+class Course(NamedTuple):
+    """Of one pass."""
 
-    upward: bool  # whether its chain is the one that anneals up
+    upward: bool
+    schedule: np.ndarray  # beta at the ends of the stages
+    sweeps: int
+    pieces: int = 1  # calls, between which it can be saved
+
+
+class _Leg(NamedTuple):
+    """Some sweeps of a pass."""
+
     betas: np.ndarray
     stages: np.ndarray | None = None  # of each sweep, if it gains weight
     draws: slice | None = None  # if it stays at the posterior
 
 
-def _legs(schedule: np.ndarray, sweeps: int, pieces: int) -> Iterator[_Leg]:
-    """The state at the window's end settles, and goes down. That at its start settles, goes up, and settles again."""
-    betas = np.interp(np.arange(sweeps + 1), np.linspace(0, sweeps, STAGES + 1), schedule)
+def _legs(course: Course) -> list[_Leg]:
+    """A chain settles before it goes up or down. At the posterior, which is last on the way up, it makes its draws."""
+    sweeps = course.sweeps
+    betas = np.interp(np.arange(sweeps + 1), np.linspace(0, sweeps, STAGES + 1), course.schedule)
     stages = np.arange(sweeps) * STAGES // sweeps
-    parts = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(sweeps), min(pieces, sweeps))]
+    parts = np.array_split(np.arange(sweeps), min(course.pieces, sweeps))
+    climbs = [(betas[part[0] : part[-1] + 2], stages[part]) for part in parts]
     spacing = max(sweeps // (8 * _SETTLING_DRAWS), 1)
-    batches = np.array_split(np.arange(_SETTLING_DRAWS), min(math.ceil(pieces / 8), _SETTLING_DRAWS))
-    for batch in batches:
-        yield _Leg(False, np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1))
-    for part in reversed(parts):
-        yield _Leg(False, betas[part.start : part.stop + 1][::-1], stages[part][::-1])
-    for batch in batches:
-        yield _Leg(True, np.zeros(spacing * len(batch) // 2 + 1))
-    for part in parts:
-        yield _Leg(True, betas[part.start : part.stop + 1], stages[part])
-    for batch in batches:
-        yield _Leg(True, np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1))
+    batches = np.array_split(np.arange(_SETTLING_DRAWS), min(math.ceil(course.pieces / 8), _SETTLING_DRAWS))
+    drawing = [_Leg(np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1)) for batch in batches]
+    if not course.upward:
+        return [*drawing, *(_Leg(own[::-1], numbers[::-1]) for own, numbers in reversed(climbs))]
+    settling = [_Leg(np.zeros(spacing * len(batch) // 2 + 1)) for batch in batches]
+    return [*settling, *(_Leg(*climb) for climb in climbs), *drawing]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +119,8 @@ class Window:
         timeline = self.target.timeline
         gaps = timeline.gaps
         recent = gaps[timeline.step_gaps[max(int(gaps["step"][self.first] - MEMORY), 0)]]
-        joined = timeline.new_runs[recent["run"] : gaps["run"][self.stop], 0]
+        is_new = (timeline.runs["joined"] >= recent["step"]) & (timeline.runs["first"] < gaps["step"][self.stop])
+        joined = timeline.run_starts.searchsorted(np.flatnonzero(is_new), "right") - 1
         changed = timeline.event_rows[recent["event"] : gaps["event"][self.stop]]
         return np.unique(np.append(joined, changed) % self.target.blocks)
 
@@ -161,56 +167,52 @@ class Window:
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains.sum(keepdims=True), "faults": faults}
 
-    def bracket(
+    def anneal(
         self,
-        start: np.ndarray,
-        end: np.ndarray,
+        course: Course,
+        state: np.ndarray,
         draws: np.ndarray,
-        schedule: np.ndarray,
-        sweeps: int,
-        pieces: int,
         random: np.ndarray,
         saved: Arrays | None = None,
         save: Callable[[Arrays, float], None] = lambda progress, share: None,
     ) -> Arrays:
-        """`gains` are the log weights by stage, up and then down. Going on from `saved` gives the same bits."""
+        """A pass up from a state at the window's start, or down from one at its end.
+
+        `gains` are its log weights by stage, signed as those of a pass up. Going on from `saved` gives the same bits.
+        """
         target = self.target
         base = self._base(draws)
         progress = saved or {
-            "states": np.array([end, target.redrawn(start, base, self.first, self.stop, random)]),
-            "settled": np.array([end, end], float),
-            "faults": np.zeros((2, self.stop - self.first), bool),
-            "draws": np.zeros((2, _SETTLING_DRAWS, len(self.watched))),
-            "gains": np.zeros((2, STAGES)),
+            "state": target.redrawn(state, base, self.first, self.stop, random) if course.upward else state,
+            "settled": state,
+            "faults": np.zeros(self.stop - self.first, bool),
+            "draws": np.zeros((_SETTLING_DRAWS, len(self.watched))),
+            "gains": np.zeros(STAGES),
             "random": random,
             "legs": np.array(0),
         }
-        legs = list(_legs(schedule, sweeps, pieces))
+        legs = _legs(course)
         sampler = None
         for number in range(int(progress["legs"]), len(legs)):
             leg = legs[number]
-            side = int(leg.upward)
-            if sampler is None or pieces > 1 or leg.upward != legs[number - 1].upward:
-                sampler = Sampler(target, progress["states"][side], progress["random"], base)
+            if sampler is None or course.pieces > 1:
+                sampler = Sampler(target, progress["state"], progress["random"], base)
             if leg.draws:
-                room = progress["draws"][side, leg.draws]
+                room = progress["draws"][leg.draws]
                 room[:] = sampler.watch(self.first, self.stop, len(leg.betas) - 1, self.watched, len(room))
-                progress["settled"][side] = sampler.state
-                progress["faults"][side] = sampler.faults(self.first, self.stop)
+                progress["settled"] = sampler.state
+                progress["faults"] = sampler.faults(self.first, self.stop)
             else:
                 gains = sampler.anneal(self.first, self.stop, leg.betas)
                 if leg.stages is not None:
-                    np.add.at(progress["gains"][1 - side], leg.stages, gains if leg.upward else -gains)
-            progress["states"][side] = sampler.state
+                    np.add.at(progress["gains"], leg.stages, gains if course.upward else -gains)
+            progress["state"] = sampler.state
             progress["legs"] = np.array(number + 1)
-            if pieces > 1 and number + 1 < len(legs):
+            if course.pieces > 1 and number + 1 < len(legs):
                 save(progress, (number + 1) / len(legs))
         assert sampler is not None
-        up, down = progress["gains"].sum(axis=1)
-        # Replica exchange by nonequilibrium switches (Ballard and Jarzynski 2009): the better mode survives.
-        kept = int(up - down > np.log(np.random.default_rng(progress["random"]).random()))
-        found = self._found(sampler, progress["settled"][kept], np.concatenate(progress["draws"]))
-        return found | {"gains": progress["gains"], "faults": progress["faults"].all(axis=0)}
+        found = self._found(sampler, progress["settled"], progress["draws"])
+        return found | {"gains": progress["gains"], "faults": progress["faults"]}
 
 
 def stitched(windows: Sequence[Window], ends: Iterable[np.ndarray]) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
 from hpcmfp.percolation.chain import ramps
 from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pieces_for, pilot_work, sketch_work
+from hpcmfp.percolation.chain.windows import PASS_COST, Course, Window, pieces_for, pilot_work, sketch_work
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 from hpcmfp.studies.evidence.windows import tasks
 from hpcmfp.studies.evidence.windows.rehearsal import WindowRehearsal
@@ -36,7 +36,7 @@ class _Record:
 
     window: Window
     rows: Rows  # of its latest states
-    summary: np.ndarray  # of those
+    summary: np.ndarray  # of the chains' own
     pilots: np.ndarray  # their log weights
     brackets: list[Bracket] = field(default_factory=list)
     measure: Measure = Measure(-math.inf, math.inf, 0.0)  # noqa: RUF009
@@ -72,17 +72,17 @@ class WindowRefinement:
         self._ramp_bounds: np.ndarray | None = None  # of the layout that chains start from, if any
         self._pilot_gains = np.empty((chains, target.gaps))
 
-    def _bracket_work(self, numbers: list[int], sweeps: list[int]) -> np.ndarray:
-        """Of one chain in each of these windows."""
-        return BRACKET_COST * np.array(sweeps) * [self._records[number].sweep_work for number in numbers]
+    def _pass_work(self, numbers: list[int], sweeps: list[int]) -> np.ndarray:
+        """Of one pass through each of these windows."""
+        return PASS_COST * np.array(sweeps) * [self._records[number].sweep_work for number in numbers]
 
     def _bracket_proposal(self, sweeps: np.ndarray, chosen: np.ndarray, is_last: bool = False) -> Proposal | None:
         """The longest first, so that no worker is left with one at the end."""
         numbers = np.flatnonzero(chosen)
-        work = self._bracket_work(numbers.tolist(), sweeps[numbers].tolist())
+        work = self._pass_work(numbers.tolist(), sweeps[numbers].tolist())
         numbers = numbers[np.argsort(-work, kind="stable")]
         order = {"task": "bracket", "windows": numbers.tolist(), "sweeps": sweeps[numbers].tolist()}
-        return Proposal(order, self.chains * work.sum(), is_last) if len(numbers) else None
+        return Proposal(order, 2 * self.chains * work.sum(), is_last) if len(numbers) else None
 
     def propose(self, tolerance: float) -> Proposal | None:
         records = self._records
@@ -139,10 +139,12 @@ class WindowRefinement:
             record = self._records[number]
             pieces = pieces_for(sweeps, record.sweep_work)
             start = self._records[max(number - 1, 0)].rows
-            settings = record.window, start, record.rows, self._ramp_bounds, record.schedule, sweeps, pieces
-            rows += [partial(tasks.bracket, *settings, chain, self._random(sweeps, number, chain)) for chain in chains]
+            anneal = partial(tasks.anneal, record.window, start, record.rows, self._ramp_bounds)
+            for chain, upward in product(chains, (True, False)):
+                course = Course(upward, record.schedule, sweeps, pieces)
+                rows.append(partial(anneal, course, chain, self._random(sweeps, number, chain, upward)))
         outputs = tasks.outputs_for(target, [self._records[number].window for number in order["windows"]], "stage")
-        return tasks.as_round(store, group, rows, outputs, self._bracket_work(order["windows"], order["sweeps"]).max())
+        return tasks.as_round(store, group, rows, outputs, self._pass_work(order["windows"], order["sweeps"]).max())
 
     def learn(self, store: Store, group: str, order: Order) -> None:
         if order["task"] == "sketch":
@@ -184,17 +186,19 @@ class WindowRefinement:
             self.estimate = self.estimate._replace(uncertainty=None)
 
     def _learn_brackets(self, group: str, order: Order, gains: np.ndarray, summary: np.ndarray) -> None:
-        self.spent += self.chains * self._bracket_work(order["windows"], order["sweeps"]).sum()
+        self.spent += 2 * self.chains * self._pass_work(order["windows"], order["sweeps"]).sum()
+        passes = 2 * self.chains
         for index, (number, sweeps) in enumerate(zip(order["windows"], order["sweeps"], strict=True)):
             record = self._records[number]
-            rows = slice(index * self.chains, (index + 1) * self.chains)
+            rows = slice(index * passes, (index + 1) * passes)
             if (summary[rows][:, [SWEEPS, FIRST_GAP]] != [sweeps, record.window.first]).any():
                 raise InputError(
                     f"The store's {group} was begun under other settings. Repeat those, or use a new --out."
                 )
-            record.brackets.append(Bracket(sweeps, record.schedule, gains[rows]))
-            record.rows = Rows(group, rows.start, self.chains, tuple(record.brackets[-1].survivors().tolist()))
-            record.summary = summary[rows]
+            record.brackets.append(Bracket(sweeps, record.schedule, gains[rows].reshape(self.chains, 2, -1)))
+            survivors = record.brackets[-1].survivors(np.random.default_rng(self._random(6, sweeps, number)))
+            record.rows = Rows(group, rows.start, passes, tuple(survivors.tolist()))
+            record.summary = summary[rows][survivors]
             record.measure = Measure.of(record.pilots, record.brackets)
 
     def _judged(self) -> Estimate:

@@ -11,7 +11,7 @@ from hpcmfp.batch.store.store import Output
 from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
 from hpcmfp.percolation.chain.sampler import Sampler
-from hpcmfp.percolation.chain.windows import BRACKET_COST, Window, pilot_work, sketch, sketch_work, smoothed
+from hpcmfp.percolation.chain.windows import PASS_COST, Course, Window, pilot_work, sketch, sketch_work, smoothed
 from hpcmfp.studies.evidence.windows.tasks import outputs_for, random_state
 
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
@@ -53,10 +53,11 @@ def _trial(window: Window, sketched: np.ndarray, random: np.ndarray, effort: flo
     one, other = (window.pilot(sketched, random, effort) for _ in range(2))
     schedule = brackets.first_schedule()
     passes = [
-        window.bracket(own["state"], own["state"], smoothed(peer["draws"]), schedule, FIRST_SWEEPS, 1, random)
+        window.anneal(Course(upward, schedule, FIRST_SWEEPS), own["state"], smoothed(peer["draws"]), random)
         for own, peer in ((one, other), (other, one))
+        for upward in (True, False)
     ]
-    bracket = Bracket(FIRST_SWEEPS, schedule, np.array([found["gains"] for found in passes]))
+    bracket = Bracket(FIRST_SWEEPS, schedule, np.reshape([found["gains"] for found in passes], (2, 2, -1)))
     return brackets.acceptance_ratio(bracket.up, bracket.down), abs(bracket.down.mean() - bracket.up.mean()) / 2
 
 
@@ -88,25 +89,25 @@ class WindowRehearsal:
         return Bound(group, rows, 1, outputs, self._timed, factor=work / self._timed.work)
 
     def _bounds(self, group: str, work: np.ndarray) -> Iterator[Bound]:
-        """For the work of one chain in each window."""
+        """For two tasks of this work, for each chain in each window."""
         for kind in self._kinds:
             if work[kind[0]]:
                 outputs = outputs_for(self._target, [self._windows[kind[0]]], "stage")
-                yield self._bound(group, self._chains * len(kind), outputs, work[kind[0]])
+                yield self._bound(group, 2 * self._chains * len(kind), outputs, work[kind[0]])
 
     def rounds(self, name: str, tolerance: float, budget: float) -> Iterator[Bound]:
         yield self._bound(f"round1/{name}", self._chains, outputs_for(self._target), sketch_work(self._target))
         pilots = np.array([pilot_work(self._target, window.steps) for window in self._windows])
-        yield from self._bounds(f"round2/{name}", 2 * pilots)  # with the descents, which close the run
+        yield from self._bounds(f"round2/{name}", pilots)  # with the descents, which close the run
         sweeps = np.full(len(self._windows), FIRST_SWEEPS)
-        work = BRACKET_COST * sweeps * self._sweep_work
+        work = PASS_COST * sweeps * self._sweep_work
         for number in range(3, 100):
             yield from self._bounds(f"round{number}/{name}", work)
-            budget -= self._chains * work.sum()
+            budget -= 2 * self._chains * work.sum()
             lags = self._lags * FIRST_SWEEPS / sweeps
             needed = brackets.needed_sweeps(lags, sweeps, self._sweep_work, self._chains, tolerance)
             following = brackets.next_sweeps(sweeps, needed)
-            work = BRACKET_COST * following * self._sweep_work * (following > sweeps)
-            if brackets.uncertainty(lags, self._chains) <= tolerance or self._chains * work.sum() > budget:
+            work = PASS_COST * following * self._sweep_work * (following > sweeps)
+            if brackets.uncertainty(lags, self._chains) <= tolerance or 2 * self._chains * work.sum() > budget:
                 return
             sweeps = following

@@ -12,7 +12,7 @@ from hpcmfp.evidence.brackets import STAGES
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation.chain import ramps, windows
 from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.windows import KEPT_DRAWS, Arrays, Window
+from hpcmfp.percolation.chain.windows import KEPT_DRAWS, Arrays, Course, Window
 
 SWEEP_WORK, FAULT, SWEEPS, FIRST_GAP = range(4)  # columns of a task's `summary`
 
@@ -63,28 +63,26 @@ def guess(window: Window, bounds: np.ndarray, random: np.ndarray, *_: object) ->
     return _summarised(window, window.guess(quantiles, random.copy()), 0)
 
 
-def bracket(
+def anneal(
     window: Window,
     start: Rows,
     end: Rows,
     ramp_bounds: np.ndarray | None,
-    schedule: np.ndarray,
-    sweeps: int,
-    pieces: int,
+    course: Course,
     chain: int,
     random: np.ndarray,
     read: Reader,
     checkpoint: Checkpoint | None,
 ) -> Arrays:
-    first_state, last_state = (read(rows, "state")[rows.survivors[chain]] for rows in (start, end))
+    origin = start if course.upward else end
+    state = read(origin, "state")[origin.survivors[chain]]
     if ramp_bounds is None:  # A base that had seen this chain's own draws would flatter its pass down.
         others = np.delete(read(end, "draws"), end.survivors[chain], axis=0)[:, : len(window.watched)]
         draws = windows.smoothed(np.concatenate(others, axis=1))
     else:  # A fit to the posterior is too loose to hold chains in a ramp.
         draws = ramps.draw_ramps(window.target, ramp_bounds, np.random.default_rng(random))[window.watched]
     resume = (checkpoint.load(), checkpoint.offer) if checkpoint else ()
-    found = window.bracket(first_state, last_state, draws, schedule, sweeps, pieces, random.copy(), *resume)
-    return _summarised(window, found, sweeps)
+    return _summarised(window, window.anneal(course, state, draws, random.copy(), *resume), course.sweeps)
 
 
 def _compute(
@@ -115,7 +113,7 @@ def outputs_for(target: Target, some: Sequence[Window] = (), gains: str | None =
         longest = max(window.stop - window.first for window in some)
         outputs["gains"] = Output(("task", "gap"), (longest,), "ln weight gained in each gap of the window")
     elif gains == "stage":
-        outputs["gains"] = Output(("task", "direction", "stage"), (2, STAGES), "ln weight of each stage, up and down")
+        outputs["gains"] = Output(("task", "stage"), (STAGES,), "ln weight of each stage; up and down in turn")
     return outputs
 
 

@@ -42,18 +42,23 @@ class Bracket(NamedTuple):
         return self.gains[:, 1].sum(axis=1)
 
     @property
-    def lag(self) -> float:
-        """From the distance and the variance of the passes. The stages' own variances give a steadier lower limit.
+    def variance(self) -> float:
+        """Of a pass. One that is caught far from the mode lands far outside the others, and has no weight.
 
-        A pass that is caught far from the mode lands far outside the others, and has no weight in the estimate. So only
-        the upper half of the passes up counts, and the lower half of the passes down.
+        So only the upper half of the passes up counts, and the lower half of the passes down.
         """
-        up = np.median(self.up)
-        down = np.median(self.down)
-        inward = np.maximum([self.up - up, down - self.down], 0)
-        variance = (inward**2).sum() / (len(self.up) - 1)
+        inward = np.maximum([self.up - np.median(self.up), np.median(self.down) - self.down], 0)
+        return float((inward**2).sum() / (len(self.up) - 1))
+
+    @property
+    def lag(self) -> float:
+        """The likeliest h, as the passes' mean square about their centre is h^2 + 2 h.
+
+        The stages' own variances give a steadier lower limit.
+        """
+        mean_square = (np.median(self.down) - np.median(self.up)) ** 2 / 4 + self.variance
         by_stage = self.gains.var(axis=0, ddof=1).sum(axis=1).min()
-        seen = max((abs(down - up) + variance) / 2, by_stage) / 2
+        seen = max(np.sqrt(1 + mean_square) - 1, by_stage / 2)
         return float(seen + min(2 * seen, _UNSEEN_LAG * FIRST_SWEEPS / self.sweeps))
 
     def survivors(self, random: np.random.Generator) -> np.ndarray:
@@ -113,6 +118,7 @@ class Measure(NamedTuple):
 
     log_evidence: float
     lag: float
+    variance: float
     shortfall: float  # below the pilots and the passes up
 
     @classmethod
@@ -120,12 +126,15 @@ class Measure(NamedTuple):
         latest = brackets[-1]
         value = float(acceptance_ratio(latest.up, latest.down))
         highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
-        return cls(value, latest.lag, shortfall(value, highest))
+        return cls(value, latest.lag, latest.variance, shortfall(value, highest))
 
 
-def uncertainty(lags: np.ndarray, chains: int) -> float:
-    """Of the sum over windows with these lags: noise adds in quadrature, and bias in full."""
-    noise = _STANDARD_ERRORS * np.sqrt(lags.sum() / chains)
+def uncertainty(lags: np.ndarray, chains: int, variances: np.ndarray | float = 0.0) -> float:
+    """Of the sum over windows with these lags: noise adds in quadrature, and bias in full.
+
+    Passes that end in different modes have `variances` of more than twice their lag.
+    """
+    noise = _STANDARD_ERRORS * np.sqrt(np.maximum(2 * lags, variances).sum() / (2 * chains))
     return float(noise + _BIAS_SHARE * (lags**2 / (lags + _SMALL_LAG)).sum())
 
 

@@ -17,8 +17,8 @@ def test_the_uncertainty_covers_the_error(windows, lag):
     random, covered = np.random.default_rng(0), []
     for _ in range(400 // windows + 10):
         measures = [Measure.of(np.array([-99.0]), [normal_bracket(random, -7, lag)]) for _ in range(windows)]
-        values, lags, _ = np.transpose(measures)
-        covered.append(abs(values.sum() + 7 * windows) <= uncertainty(lags, 4))
+        values, lags, variances, _ = np.transpose(measures)
+        covered.append(abs(values.sum() + 7 * windows) <= uncertainty(lags, 4, variances))
     assert np.mean(covered) >= 0.94
 
 

@@ -108,7 +108,7 @@ def test_a_movie_is_not_cut_where_the_gas_goes_back_to_blocks_that_have_waited()
         model = Model(c=c, reinvasion=False)
         movie = Simulator(lattice, Model(c=100, reinvasion=False), true_field(lattice)).run([1] * 1200, 1)
         plan = make_plan(movie, lattice, model.rules)
-        return window_bounds(Target.of(plan, lay_out(plan), model, Fields()), marks=[100])
+        return window_bounds(Target.of(plan, lay_out(plan), model, Fields()), movie_starts=[100])
 
     rising = bounds(rows=1000, c=100)
     filling = bounds(rows=40, c=100)

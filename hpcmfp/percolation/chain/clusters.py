@@ -65,7 +65,9 @@ def _drop_invaded(gap: Any, scene: np.ndarray, cluster: np.ndarray) -> None:
 
 
 @routine
-def _flood(borders: np.ndarray, reached: np.ndarray, gap: Any, scene: np.ndarray, cluster: np.ndarray, root: int) -> None:
+def _flood(
+    borders: np.ndarray, reached: np.ndarray, gap: Any, scene: np.ndarray, cluster: np.ndarray, root: int
+) -> None:
     """Find the cluster that holds the root. It takes the words of nodes in turn, until a whole round adds none."""
     words = gap.words
     for index in range(words):
@@ -101,8 +103,9 @@ def _count_piece(graphs: Graphs, gap: Any, scene: np.ndarray, node: int) -> int:
 
 @inline
 def _touch(graphs: Graphs, gap: Any, scene: np.ndarray, node: int) -> None:
+    touched = gap.words + node_words(gap)
     for index in range(node_words(gap)):
-        scene[unsigned(gap.words + node_words(gap) + index)] |= row_word(graphs.borders, gap, node, gap.cell_words + index)
+        scene[unsigned(touched + index)] |= row_word(graphs.borders, gap, node, gap.cell_words + index)
 
 
 @inline

@@ -6,6 +6,7 @@ came before it, since those get no fitted base, and are dear to move.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,16 @@ _STEPS_WITH_LOSSES = 400  # A loss reaches further back. Windows of 100 steps to
 _STEPS_OF_A_FIXED_FIELD = 100  # whose gaps are independent, so that cuts cost nothing
 _MOST_WINDOWS = 256  # each of which stores states of the whole movie
 _LARGEST_C = 15  # A larger c has many modes, which short windows sort out one by one, in under half the time
-_MOST_EXCESS = 0.06  # of a window's steps. A rising finger stays below this, and gas that fills a space is above it
+# Of a window's steps. A rising finger stays below this, and gas that fills a space is above it. A window that has grown
+# long is allowed less, since it holds up the run whether or not it is cut from the one before.
+_MOST_EXCESS = 0.06
+
+
+class Marks(NamedTuple):
+    """Gaps, as the plan counts them, at which the evidence so far must be measured with care."""
+
+    movie_starts: Sequence[int] = ()  # of the replicates after the first
+    held_out: int = 0  # the first gap that is scored as a prediction; 0 for none
 
 
 def evenly(target: Target, steps: float, given: Sequence[int] | np.ndarray = ()) -> np.ndarray:
@@ -63,10 +73,10 @@ class _Frontier:
         return float(np.mean(self._invaded_joined[steps] < start) - np.mean(1 - later ** (1 / self._c)))
 
 
-def window_bounds(target: Target, marks: Sequence[int] = ()) -> np.ndarray:
-    """The gaps at which windows start, and the last one's end. One starts at each of the movie's marked gaps."""
+def window_bounds(target: Target, movie_starts: Sequence[int] = ()) -> np.ndarray:
+    """The gaps at which windows start, and the last one's end. One starts with each of several movies."""
     gaps = target.timeline.gaps
-    marked = np.unique([0, *gaps["number"].searchsorted(marks), target.gaps])
+    marked = np.unique([0, *gaps["number"].searchsorted(movie_starts), target.gaps])
     steps = _STEPS_WITH_LOSSES if target.timeline.reinvasion else _STEPS_OF_GROWTH
     if target.known is not None:
         steps = _STEPS_OF_A_FIXED_FIELD
@@ -77,7 +87,8 @@ def window_bounds(target: Target, marks: Sequence[int] = ()) -> np.ndarray:
     for first, stop in pairwise(marked):
         frontier = _Frontier(target, gaps["step"][first])
         for cut in even[(even > first) & (even < stop)][::-1]:
-            if frontier.excess(gaps["step"][cut], gaps["step"][stop]) <= _MOST_EXCESS:
+            start, end = gaps["step"][[cut, stop]]
+            if frontier.excess(start, end) <= _MOST_EXCESS * min(np.sqrt(steps / (end - start)), 1.0):
                 kept.append(cut)
                 stop = cut
     return np.sort(kept)

@@ -105,6 +105,12 @@ class Target:
         return len(self.timeline.gaps) - 1
 
     @property
+    def mean_wait(self) -> float:
+        """The steps that a block bears on."""
+        runs = self.timeline.runs
+        return float((runs["stop"] - runs["first"]).sum() / self.blocks)
+
+    @property
     def state_size(self) -> int:
         return self.blocks + 3 * self.steps
 

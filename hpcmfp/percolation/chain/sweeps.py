@@ -11,7 +11,17 @@ from hpcmfp.percolation.chain.base import Base, Prior, log_density
 from hpcmfp.percolation.chain.gap_steps import Workspace
 from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
 from hpcmfp.percolation.chain.pressures import Proposals, move_places, move_pressures, propose
-from hpcmfp.percolation.chain.state import NONE, Chain, Law, Stretch, fault_cost, fault_count, log_ratio, rule_terms, slack_at
+from hpcmfp.percolation.chain.state import (
+    NONE,
+    Chain,
+    Law,
+    Stretch,
+    fault_cost,
+    fault_count,
+    log_ratio,
+    rule_terms,
+    slack_at,
+)
 from hpcmfp.percolation.chain.timeline import Timeline
 
 # Work is counted in moves of about 0.1 microseconds, by a fit to timings.

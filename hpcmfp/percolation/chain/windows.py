@@ -25,6 +25,7 @@ KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
 PASS_COST = 1.17  # sweeps in all, for each that gains weight
 
 _LONG_WAIT = 100  # steps. A longer wait gets less of the prior in its base, which cut a long movie's work by 40%
+_USUAL_WAIT = 200  # steps, on average. Longer waits make a sweep dearer, so pilots of growth make fewer
 _SKETCH_STEPS = 20  # in each stretch of a sketch
 _LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
 _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
@@ -45,7 +46,10 @@ class _Care(NamedTuple):
 
 def _care(target: Target) -> _Care:
     """Re-invasion makes modes, which a hurried pilot often misses. Growth alone has none."""
-    care = _Care(1.5, 8, MEMORY) if target.timeline.reinvasion else _Care(1, 5, 12)
+    if target.timeline.reinvasion:
+        care = _Care(1.5, 8, MEMORY)
+    else:
+        care = _Care(1, 5 / max(target.mean_wait / _USUAL_WAIT, 1.0), 12)
     return care._replace(pilot_sweeps=max(care.pilot_sweeps, _LEAST_PILOT_SWEEPS / target.steps))
 
 
@@ -76,6 +80,11 @@ class Course(NamedTuple):
     sweeps: int
     pieces: int = 1  # calls, between which it can be saved
 
+    @property
+    def betas(self) -> np.ndarray:
+        """Rising, at the start and after each sweep."""
+        return np.interp(np.arange(self.sweeps + 1), np.linspace(0, self.sweeps, STAGES + 1), self.schedule)
+
 
 class _Leg(NamedTuple):
     """Some sweeps of a pass."""
@@ -88,7 +97,7 @@ class _Leg(NamedTuple):
 def _legs(course: Course) -> list[_Leg]:
     """A chain settles before it goes up or down. At the posterior, which is last on the way up, it makes its draws."""
     sweeps = course.sweeps
-    betas = np.interp(np.arange(sweeps + 1), np.linspace(0, sweeps, STAGES + 1), course.schedule)
+    betas = course.betas
     stages = np.arange(sweeps) * STAGES // sweeps
     parts = np.array_split(np.arange(sweeps), min(course.pieces, sweeps))
     climbs = [(betas[part[0] : part[-1] + 2], stages[part]) for part in parts]
@@ -155,6 +164,18 @@ class Window:
         care = _care(self.target)
         sampler = Sampler(self.target, end, random)
         return -sampler.grow(np.arange(self.stop, self.first - 1, -1), care.pilot_sweeps, care.memory)[::-1]
+
+    def round_trip(
+        self, first: int, course: Course, end: np.ndarray, draws: np.ndarray, random: np.ndarray
+    ) -> np.ndarray:
+        """Anneal the gaps from `first` on down, from a state at the window's end, and then up again.
+
+        Returns the log weights up and down, for those gaps given the earlier ones.
+        """
+        sampler = Sampler(self.target, end, random, self._base(draws))
+        down = -sampler.anneal(first, self.stop, course.betas[::-1]).sum()
+        sampler.anneal(first, self.stop, np.zeros(course.sweeps // 4 + 1))
+        return np.array([sampler.anneal(first, self.stop, course.betas).sum(), down])
 
     def guess(self, quantiles: np.ndarray, random: np.ndarray) -> Arrays:
         """For a first window: one pass up, from a base that is fitted to guessed (block, draw) quantiles."""

@@ -13,6 +13,7 @@ from hpcmfp.config import strict_json
 from hpcmfp.errors import InputError
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.percolation import Model
+from hpcmfp.percolation.chain.cuts import Marks
 from hpcmfp.percolation.ranges import Candidate
 from hpcmfp.studies.evidence.movies.recordings import BLOCKS_SHOWN, Recording, Recordings, lattice_axes, suffix
 from hpcmfp.studies.evidence.movies.sip_models import SipModels
@@ -107,8 +108,6 @@ class PercolationProblem:
         if self.rules:
             identity["rules"] = list(self.rules)
             hashes |= {"rule_files": rule_files, "rule_behaviour": [rule.fingerprint for rule in self.rules.values()]}
-        if config.estimator.method == "annealed":  # a window starts there
-            identity["prediction"] = {"frames": self.held_out_gaps}
         return identity
 
     def _held_out_gaps(self) -> int:
@@ -158,7 +157,7 @@ class PercolationProblem:
         if rule := self.rule(model):
             return rule.refinement()
         held_out = len(self.frames) - self.held_out_gaps if self.held_out_gaps else 0
-        marks = [*self.replicates.first_gaps[1:-1].tolist(), held_out]
+        marks = Marks(self.replicates.first_gaps[1:-1].tolist(), held_out)
         return self.sip.refinement(model, self.estimator.chains or self.usual_chains, marks)
 
     def _field_moments(self, movie: int, posteriors: dict[int, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

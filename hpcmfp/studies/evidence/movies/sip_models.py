@@ -11,6 +11,7 @@ from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.counter_random import Stream, stream_key, uniform_table
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation import Fields, ImpossibleMovie, Model, Scorer
+from hpcmfp.percolation.chain.cuts import Marks
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.timeline import Timeline, lay_out
 from hpcmfp.percolation.inspection import SHRINKS, longest_window
@@ -137,7 +138,7 @@ class SipModels:
         scorer, place = self._shared_scorer(model)
         return Trace(*(values[..., place] for values in scorer.by_gap(members)))
 
-    def refinement(self, model: int, chains: int, marks: Sequence[int]) -> WindowRefinement | SettingsRefinement:
+    def refinement(self, model: int, chains: int, marks: Marks) -> WindowRefinement | SettingsRefinement:
         plan = self.plan(model)
         candidate = self.candidates[model]
         if plan.rules not in self._timelines:

@@ -156,7 +156,7 @@ class AnnealedRule:
         whole = Bracket(self._effort.sweeps, self._schedule, totals.reshape(-1, 2, 1))
         value = float(brackets.acceptance_ratio(whole.up, whole.down))
         self._lag = whole.lag
-        self._noise = brackets.uncertainty(np.array([whole.lag]), len(whole.up))
+        self._noise = brackets.uncertainty(np.array([whole.lag]), len(whole.up), whole.variance)
         self._highest = max(self._highest, log_mean_exp(whole.up))
         drift = 0.0 if self._is_mixed else abs(value - self.estimate.log_evidence)
         uncertainty = self._noise + self._bias + drift + brackets.shortfall(value, self._highest)

@@ -14,6 +14,7 @@ import numpy as np
 from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.evidence.posterior_density import Posterior
 from hpcmfp.evidence.ranking import Estimate
+from hpcmfp.percolation.chain.cuts import Marks
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 from hpcmfp.studies.evidence.settings.tasks import (
@@ -38,8 +39,8 @@ _RECENT_TURNS = 4 * LEAST_TURNS  # at least, by which that is judged
 
 
 class Mode:
-    def __init__(self, tasks: SettingsTasks, marks: Sequence[int], search: Run, members: Sequence[int]) -> None:
-        """Where these chains of the search ended. The last of the `marks` is the first gap that is held out, or 0."""
+    def __init__(self, tasks: SettingsTasks, marks: Marks, search: Run, members: Sequence[int]) -> None:
+        """Where these chains of the search ended."""
         self._tasks = tasks
         self._marks = marks
         self._latest = search._replace(strides=search.strides[members])
@@ -152,7 +153,7 @@ class Mode:
 
     def _held_out_gap(self) -> int:
         """As chains count; 0 if nothing is held out, or all."""
-        return int(self._tasks.target.timeline.gaps["number"].searchsorted(self._marks[-1]))
+        return int(self._tasks.target.timeline.gaps["number"].searchsorted(self._marks.held_out))
 
     def closing_tasks(self, store: Store) -> list[Any]:
         """The windows' own; then chains that have not seen the frames which are held out."""

@@ -1,7 +1,7 @@
 """A SIP model with inferred settings: a search from all over the prior, and then each mode that it finds."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.evidence.posterior_density import agreeing_chains
 from hpcmfp.evidence.ranking import DECISIVE, Estimate, beats
+from hpcmfp.percolation.chain.cuts import Marks
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.settings import Place
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal, Rehearsal
@@ -27,7 +28,7 @@ _USUAL_TURNS = 400  # of a chain in all, on simulated movies with c inferred
 
 
 class SettingsRefinement:
-    def __init__(self, tasks: SettingsTasks, marks: Sequence[int]) -> None:
+    def __init__(self, tasks: SettingsTasks, marks: Marks) -> None:
         self._tasks = tasks
         self._marks = marks
         self._searches: list[Run] = []

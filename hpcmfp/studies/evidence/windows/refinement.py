@@ -1,7 +1,7 @@
 """One SIP model's rounds: a sketch, pilots, brackets, perhaps guessed ramps, and longer brackets where needed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, product
@@ -17,7 +17,7 @@ from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
 from hpcmfp.percolation.chain import ramps
-from hpcmfp.percolation.chain.cuts import window_bounds
+from hpcmfp.percolation.chain.cuts import Marks, window_bounds
 from hpcmfp.percolation.chain.sampler import Target
 from hpcmfp.percolation.chain.windows import PASS_COST, Course, Window, pieces_for, pilot_work, sketch_work
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
@@ -39,7 +39,7 @@ class _Record:
     summary: np.ndarray  # of the chains' own
     pilots: np.ndarray  # their log weights
     brackets: list[Bracket] = field(default_factory=list)
-    measure: Measure = Measure(-math.inf, math.inf, 0.0)  # noqa: RUF009
+    measure: Measure = Measure(-math.inf, math.inf, 0.0, 0.0)  # noqa: RUF009
 
     @property
     def sweep_work(self) -> float:
@@ -55,16 +55,16 @@ class _Record:
 
 
 class WindowRefinement:
-    def __init__(
-        self, target: Target, seed: int, chains: int, marks: Sequence[int] = (), sketches: Rows | None = None
-    ) -> None:
-        """Windows start at the `marks`, which are gaps of the movie. `sketches` are whole states to begin from."""
+    def __init__(self, target: Target, seed: int, chains: int, marks: Marks, sketches: Rows | None = None) -> None:
+        """`sketches` are whole states to begin from."""
         self.target = target
         self.seed = seed
         self.chains = chains
         self.estimate = Estimate(-math.inf, None, False, 0.0)
         self.spent = 0.0
-        self._windows = [Window(target, *bounds) for bounds in pairwise(window_bounds(target, marks).tolist())]
+        bounds = window_bounds(target, marks.movie_starts).tolist()
+        self._windows = [Window(target, *ends) for ends in pairwise(bounds)]
+        self._held_out = int(target.timeline.gaps["number"].searchsorted(marks.held_out))
         self._whole = Window(target, 0, target.gaps)
         self._sketches = sketches
         self._records: list[_Record] = []
@@ -112,6 +112,10 @@ class WindowRefinement:
     def _rows(self, group: str, first: int) -> Rows:
         return Rows(group, first, self.chains, tuple(range(self.chains)))
 
+    def _passes(self, number: int) -> tasks.Passes:
+        record = self._records[number]
+        return tasks.Passes(record.window, self._records[max(number - 1, 0)].rows, record.rows, self._ramp_bounds)
+
     def round(self, store: Store, group: str, order: Order) -> Round:
         target = self.target
         chains = range(self.chains)
@@ -138,8 +142,7 @@ class WindowRefinement:
         for number, sweeps in zip(order["windows"], order["sweeps"], strict=True):
             record = self._records[number]
             pieces = pieces_for(sweeps, record.sweep_work)
-            start = self._records[max(number - 1, 0)].rows
-            anneal = partial(tasks.anneal, record.window, start, record.rows, self._ramp_bounds)
+            anneal = self._passes(number).anneal
             for chain, upward in product(chains, (True, False)):
                 course = Course(upward, record.schedule, sweeps, pieces)
                 rows.append(partial(anneal, course, chain, self._random(sweeps, number, chain, upward)))
@@ -203,9 +206,9 @@ class WindowRefinement:
 
     def _judged(self) -> Estimate:
         """Chains anneal a model that lets faults pass at a price. Its evidence bounds that of the strict one."""
-        values, lags, shortfalls = np.transpose([record.measure for record in self._records])
+        values, lags, variances, shortfalls = np.transpose([record.measure for record in self._records])
         lenient = float(values.sum() + self.target.closing_terms.sum())
-        uncertainty = brackets.uncertainty(lags, self.chains) + float(shortfalls.sum())
+        uncertainty = brackets.uncertainty(lags, self.chains, variances) + float(shortfalls.sum())
         shares = np.array([record.possible_share for record in self._records])
         passes = [LogMeanExp.of(record.brackets[-1].up[:, None]) for record in self._records]
         size = min(float(sums.effective_sample_size[0]) for sums in passes)
@@ -219,8 +222,17 @@ class WindowRefinement:
         windows = [record.window for record in self._records]
         return partial(tasks.whole_state, store, windows, [record.rows for record in self._records], chain)
 
+    def _round_trips(self, store: Store) -> list[Any]:
+        """Through the gaps that are held out, in the window where they begin. A cut there would slow every round."""
+        for number, record in enumerate(self._records):
+            if record.window.first < self._held_out < record.window.stop:
+                course = Course(False, brackets.first_schedule(), max(record.brackets[-1].sweeps // 3, FIRST_SWEEPS))
+                round_trip = partial(self._passes(number).round_trip, store, self._held_out, course)
+                return [partial(round_trip, chain, self._random(7, chain)) for chain in range(self.chains)]
+        return []
+
     def closing_tasks(self, store: Store) -> list[Any]:
-        """Each chain's posterior means, and then its descent through each window."""
+        """Each chain's posterior means, its descent through each window, and perhaps its round trip."""
         chains = range(self.chains)
         posteriors = [
             partial(tasks.posterior, self.target, self.whole_state(store, chain), self._random(3, chain))
@@ -231,22 +243,30 @@ class WindowRefinement:
             for chain in chains
             for number, record in enumerate(self._records)
         ]
-        return [*posteriors, *descents]
+        return [*posteriors, *descents, *self._round_trips(store)]
 
-    def _log_probabilities(self, descents: np.ndarray) -> np.ndarray:
+    def _log_probabilities(self, descents: np.ndarray, round_trips: np.ndarray) -> np.ndarray:
         """The estimates of the pilots and descents for the gaps, made to agree with each window's bracket."""
         gaps = self.target.timeline.gaps
         terms = self.target.closing_terms
         for record in self._records:
-            own = slice(record.window.first, record.window.stop)
+            first = record.window.first
+            stop = record.window.stop
             total = record.measure.log_evidence + math.log(record.possible_share or 1)
-            terms[gaps["number"][own]] += brackets.by_gap(total, self._pilot_gains[:, own], descents[:, own])
+            parts = [(slice(first, stop), total)]
+            if first < self._held_out < stop:
+                late = float(brackets.acceptance_ratio(*round_trips.T))
+                parts = [(slice(first, self._held_out), total - late), (slice(self._held_out, stop), late)]
+            for own, value in parts:
+                terms[gaps["number"][own]] += brackets.by_gap(value, self._pilot_gains[:, own], descents[:, own])
             if not record.possible_share:
                 terms[int(record.summary[:, FAULT].max())] = -np.inf
         return terms
 
     def finding(self, results: list[Any]) -> Finding:
-        descents = np.concatenate(results[self.chains :]).reshape(self.chains, -1)
+        descents_end = self.chains * (1 + len(self._records))
+        descents = np.concatenate(results[self.chains : descents_end]).reshape(self.chains, -1)
+        by_gap = self._log_probabilities(descents, np.array(results[descents_end:]))
         strays, mean, square = (
             np.mean([result[name] for result in results[: self.chains]], axis=0)
             for name in ("strays", "mean", "square")
@@ -261,7 +281,7 @@ class WindowRefinement:
         }
         effort |= {"ramps": self._ramp_bounds is not None, "log_evidence_upward": float(low)}
         moments = (mean, np.sqrt(np.maximum(square - mean**2, 0))) if self.target.known is None else None
-        return Finding(self.estimate, Trace(self._log_probabilities(descents), strays), effort, moments)
+        return Finding(self.estimate, Trace(by_gap, strays), effort, moments)
 
     def rehearse(self) -> WindowRehearsal:
         return WindowRehearsal(self._windows, self.seed, self.chains)

@@ -1,6 +1,7 @@
 """The tasks that anneal a movie in windows, as rounds for the engine. They start from states in the store."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -63,26 +64,37 @@ def guess(window: Window, bounds: np.ndarray, random: np.ndarray, *_: object) ->
     return _summarised(window, window.guess(quantiles, random.copy()), 0)
 
 
-def anneal(
-    window: Window,
-    start: Rows,
-    end: Rows,
-    ramp_bounds: np.ndarray | None,
-    course: Course,
-    chain: int,
-    random: np.ndarray,
-    read: Reader,
-    checkpoint: Checkpoint | None,
-) -> Arrays:
-    origin = start if course.upward else end
-    state = read(origin, "state")[origin.survivors[chain]]
-    if ramp_bounds is None:  # A base that had seen this chain's own draws would flatter its pass down.
-        others = np.delete(read(end, "draws"), end.survivors[chain], axis=0)[:, : len(window.watched)]
-        draws = windows.smoothed(np.concatenate(others, axis=1))
-    else:  # A fit to the posterior is too loose to hold chains in a ramp.
-        draws = ramps.draw_ramps(window.target, ramp_bounds, np.random.default_rng(random))[window.watched]
-    resume = (checkpoint.load(), checkpoint.offer) if checkpoint else ()
-    return _summarised(window, window.anneal(course, state, draws, random.copy(), *resume), course.sweeps)
+@dataclass(frozen=True)
+class Passes:
+    """What the passes through one window start from."""
+
+    window: Window
+    start: Rows
+    end: Rows
+    ramp_bounds: np.ndarray | None
+
+    def _draws(self, chain: int, random: np.ndarray, read: Reader) -> np.ndarray:
+        """To fit the base to."""
+        window = self.window
+        if self.ramp_bounds is not None:  # A fit to the posterior is too loose to hold chains in a ramp.
+            return ramps.draw_ramps(window.target, self.ramp_bounds, np.random.default_rng(random))[window.watched]
+        # A base that had seen this chain's own draws would flatter its pass down.
+        others = np.delete(read(self.end, "draws"), self.end.survivors[chain], axis=0)[:, : len(window.watched)]
+        return windows.smoothed(np.concatenate(others, axis=1))
+
+    def anneal(
+        self, course: Course, chain: int, random: np.ndarray, read: Reader, checkpoint: Checkpoint | None
+    ) -> Arrays:
+        origin = self.start if course.upward else self.end
+        state = read(origin, "state")[origin.survivors[chain]]
+        resume = (checkpoint.load(), checkpoint.offer) if checkpoint else ()
+        found = self.window.anneal(course, state, self._draws(chain, random, read), random.copy(), *resume)
+        return _summarised(self.window, found, course.sweeps)
+
+    def round_trip(self, store: Store, first: int, course: Course, chain: int, random: np.ndarray) -> np.ndarray:
+        read = partial(read_rows, store)
+        state = read(self.end, "state")[self.end.survivors[chain]]
+        return self.window.round_trip(first, course, state, self._draws(chain, random, read), random.copy())
 
 
 def _compute(

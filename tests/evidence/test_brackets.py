@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcmfp.evidence.brackets import STAGES, Bracket, Measure, first_schedule, needed_sweeps, next_sweeps, uncertainty
+from hpcmfp.evidence.brackets import STAGES, Bracket, Measure, first_schedule, needed_sweeps, next_round, uncertainty
 
 
 def normal_bracket(random, truth, lag, chains=4):
@@ -12,13 +12,15 @@ def normal_bracket(random, truth, lag, chains=4):
     return Bracket(96, first_schedule(), random.normal(means, np.sqrt(2 * lag / STAGES), (chains, 2, STAGES)))
 
 
-@pytest.mark.parametrize(("windows", "lag"), [(1, 0.1), (1, 3), (10, 0.5), (40, 2)])
-def test_the_uncertainty_covers_the_error(windows, lag):
+@pytest.mark.parametrize(
+    ("windows", "lag", "chains"), [(1, 0.1, 4), (1, 3, 4), (10, 0.5, 4), (40, 2, 4), (1, 7, 2), (10, 1, 2)]
+)
+def test_the_uncertainty_covers_the_error(windows, lag, chains):
     random, covered = np.random.default_rng(0), []
     for _ in range(400 // windows + 10):
-        measures = [Measure.of(np.array([-99.0]), [normal_bracket(random, -7, lag)]) for _ in range(windows)]
-        values, lags, variances, _ = np.transpose(measures)
-        covered.append(abs(values.sum() + 7 * windows) <= uncertainty(lags, 4, variances))
+        measures = [Measure.of(np.array([-99.0]), [normal_bracket(random, -7, lag, chains)]) for _ in range(windows)]
+        values, lags, variances, *_ = np.transpose(measures)
+        covered.append(abs(values.sum() + 7 * windows) <= uncertainty(lags, chains, variances))
     assert np.mean(covered) >= 0.94
 
 
@@ -35,10 +37,19 @@ def test_the_sweeps_asked_for_meet_the_tolerance(windows, tolerance):
     lags, work = np.transpose(windows)
     sweeps = np.full(len(lags), 96)
     needed = needed_sweeps(lags, sweeps, work, 4, tolerance)
-    following = next_sweeps(sweeps, needed)
+    following, chains, is_last = next_round(lags, sweeps, work, 4, tolerance)
     assert uncertainty(lags * sweeps / needed, 4) <= tolerance
-    assert ((following == sweeps) | ((2 * sweeps <= following) & (following <= 6 * sweeps))).all()
-    assert (following > sweeps).any() == (uncertainty(lags, 4) > 0.85 * tolerance)
+    assert ((following == sweeps) | ((1.3 * sweeps <= following) & (following <= 8 * sweeps))).all()
+    assert chains == (2 if is_last and tolerance >= 6 else 4)
+    assert not is_last or uncertainty(lags * sweeps / following, chains) <= tolerance
+    assert (following > sweeps).any() == (uncertainty(lags, 2 if tolerance >= 6 else 4) > 0.85 * tolerance)
+
+
+def test_a_lag_that_falls_by_luck_is_held_up_by_the_round_before():
+    random = np.random.default_rng(0)
+    before, lucky = normal_bracket(random, -7, 40), normal_bracket(random, -7, 1)._replace(sweeps=384)
+    assert Measure.of(np.array([-99.0]), [lucky]).lag < 2
+    assert Measure.of(np.array([-99.0]), [before, lucky]).lag > 4
 
 
 def test_one_hard_window_gets_the_effort():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 from hpcmfp.evidence.brackets import Bracket, acceptance_ratio, first_schedule
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
@@ -89,6 +89,63 @@ def test_a_bracket_measures_its_window_given_the_earlier_frames(settings):
     bracket = Bracket(240, first_schedule(), np.reshape([found["gains"] for found in gains], (30, 2, -1)))
     found = acceptance_ratio(bracket.up, bracket.down) + target.closing_terms[1:].sum()
     assert found == pytest.approx(running[2] - running[0], abs=0.4)
+
+
+@pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)
+def test_a_round_trip_measures_the_last_gaps_given_the_earlier_ones(settings):
+    target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
+    running = LogMeanExp.of(np.cumsum(scorer.by_gap(range(400_000))[0][..., 0], axis=1)).value
+    window, course, random = Window(target, 0, 3), Course(False, first_schedule(), 240), key()
+    pilots = [window.pilot(target.from_the_prior(random), random) for _ in range(31)]
+    trips = [window.round_trip(1, course, own["state"], pilots[0]["draws"], random) for own in pilots[1:]]
+    found = acceptance_ratio(*np.transpose(trips)) + target.closing_terms[1:].sum()
+    assert found == pytest.approx(running[2] - running[0], abs=0.4)
+
+
+def replayed(lattice, model, field, frame, ordering):
+    """ln P of one gap's steps in this order, for c = 1, by labelling the clusters afresh at each."""
+    water = model.medium.water_pressure(lattice.depth_m(np.arange(field.size))).reshape(field.shape)
+    entry, terminal = field + water, model.alpha * field + water
+    source, gas, log_probability = lattice.sources[0], frame.copy(), 0.0
+
+    def frontier(cluster):
+        return ndimage.binary_dilation(cluster) & ~gas & ~frame
+
+    for invaded, lost in ordering:
+        labels, count = ndimage.label(gas)
+        edges = {label: edge for label in range(1, count + 1) if (edge := frontier(labels == label)).any()}
+        detached = edges.keys() - {labels.flat[source]}
+        shares = {label: model.mobility / len(detached) if label in detached else 1 - model.mobility for label in edges}
+        chance = sum(shares[label] * edge.flat[invaded] / entry[edge].sum() for label, edge in edges.items())
+        log_probability += np.log(chance * entry.flat[invaded] / sum(shares.values()))
+        gas.flat[invaded] = True
+        labels = ndimage.label(gas)[0]
+        cluster = labels == labels.flat[invaded]
+        old = cluster & frame
+        old.flat[source] = False
+        if old.any():
+            highest = np.where(old, terminal, 0).argmax()
+            releases = not cluster.flat[source] or terminal.flat[highest] > entry[frontier(cluster)].min(initial=np.inf)
+            follows = lost == (highest if releases else -1)
+            log_probability += np.log(model.rule_probability if follows else (1 - model.rule_probability) / old.sum())
+        if lost >= 0:
+            gas.flat[lost] = False
+    return log_probability
+
+
+@pytest.mark.parametrize("mobility", [0.0, 0.4])
+def test_a_gap_of_many_nodes_is_scored_as_a_replay_scores_it(mobility):
+    """Its clusters take several words of bits."""
+    model, lattice = Model(c=1, alpha=0.8, mobility=mobility), Lattice((40, 31), [37, 15], block_mm=5.0)
+    field = true_field(lattice)
+    movie, ordering = Simulator(lattice, model, field).run_with_ordering([150, 150], 1)
+    plan = make_plan(movie, lattice, model.rules, 0)
+    target = Target.of(plan, lay_out(plan), model, Fields(field))
+    found = Sampler(target, true_state(target, plan, field, ordering), key()).log_likelihood(target.gaps)
+    frames = movie.to_array()
+    expected = sum(replayed(lattice, model, field, frames[gap], ordering[150 * gap :][:150]) for gap in range(2))
+    assert target.timeline.gaps["nodes"].max() > 128 and target.timeline.gaps["losses"].max() > 10
+    assert found == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{"reinvasion": False}, {"stray_rate": 0.1, "mobility": 0.3}], ids=str)

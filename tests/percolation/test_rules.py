@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, make_plan, rules
+from hpcmfp.percolation.chain.base import Prior
 from hpcmfp.percolation.chain.sampler import Sampler, Target, _law_of
-from hpcmfp.percolation.chain.state import BELOW, CONSTANT, OWN, PLACE, TOTAL, log_selection
+from hpcmfp.percolation.chain.state import BELOW, CONSTANT, OWN, PLACE, TOTAL, log_selection, rule_miss
 from hpcmfp.percolation.chain.timeline import lay_out
 from tests.support import simulated
 
@@ -47,9 +48,19 @@ def test_a_scored_step_is_the_statement(seed, spread, column, lost):
 @pytest.mark.parametrize("c", VALUES_OF_C)
 @pytest.mark.parametrize("below", [0.0, 0.5, 40.0])
 def test_the_chains_form_integrates_to_the_statement(c, below):
-    law = _law_of(Model(c=c))
+    law = _law_of(Model(c=c), Prior.of(Fields(), Model().medium, np.arange(1), np.zeros(1)))
     integral = quad(lambda place: np.exp(log_selection(law, 3.0, below, 50.0, place)), 0, 1, epsabs=0)[0]
     assert integral == pytest.approx(rules.selection_probability(3.0, below, 50.0, c), rel=1e-8, abs=0)
+    if below == 0:  # moves of a pressure take the integrand at this place instead
+        at_first_place = log_selection(law, 3.0, 1e-300, 50.0, law.first_place)
+        assert at_first_place == pytest.approx(log_selection(law, 3.0, 0.0, 50.0, 0.5), abs=1e-9)
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(0, 4))
+def test_a_step_misses_the_rule_by_nothing_only_if_it_follows_it(lowest, highest, released):
+    step = float(lowest), float(highest), float(min(released, highest))
+    assert rule_miss(*step) >= 0
+    assert (rule_miss(*step) == 0) == rules.follows_rule(*step)
 
 
 def test_annealing_weighs_steps_by_the_chains_form():
@@ -61,6 +72,6 @@ def test_annealing_weighs_steps_by_the_chains_form():
     sampler = Sampler(target, target.from_the_prior(random), random)
     sampler.anneal(0, target.gaps, np.zeros(1))
     steps = sampler.chain.steps[:, : target.steps].copy()
-    expected = sum(log_selection(_law_of(model), *step) for step in steps[[OWN, BELOW, TOTAL, PLACE]].T)
+    expected = sum(log_selection(_law_of(model, target.prior), *step) for step in steps[[OWN, BELOW, TOTAL, PLACE]].T)
     gain = sampler.anneal(0, target.gaps, np.array([0.0, 1.0]))
     assert gain[0] == pytest.approx(expected + steps[CONSTANT].sum(), abs=1e-9)

@@ -16,6 +16,7 @@ from hpcmfp.percolation.chain.state import INVADED, LOST, NONE, Chain, Law
 from hpcmfp.percolation.chain.timeline import Timeline
 
 _USUAL_INVASIONS = 20  # A smaller gap needs no more impossible paths than this to connect its possible ones
+_LEFT_FOR_THE_CLOSE = 0.05  # the weight of making no loss where one is due, if strays allow that
 
 
 class Offers(NamedTuple):
@@ -96,4 +97,5 @@ def loss_chance(
         offers.pending[unsigned(index)] = pending
         offers.possible[unsigned(index)] = pending & cluster[unsigned(gap.cell_words + index)]
         spare_steps += count_bits(region & _invasions_to_come(gap, scene, index)) - count_bits(pending)
-    return _chance(law, chain, offers, gap, step, LOST, max(spare_steps, 0) + timeline.strays, drawing)
+    none_weight = max(spare_steps, 0) + _LEFT_FOR_THE_CLOSE * timeline.strays
+    return _chance(law, chain, offers, gap, step, LOST, none_weight, drawing)

@@ -12,7 +12,7 @@ import numpy as np
 from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.errors import InputError
 from hpcmfp.evidence import brackets
-from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure, NextRound
 from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
@@ -39,7 +39,7 @@ class _Record:
     summary: np.ndarray  # of the chains' own
     pilots: np.ndarray  # their log weights
     brackets: list[Bracket] = field(default_factory=list)
-    measure: Measure = Measure(-math.inf, math.inf, 0.0, 0.0)  # noqa: RUF009
+    measure: Measure = Measure(-math.inf, math.inf, 0.0, 0, 0.0)  # noqa: RUF009
 
     @property
     def sweep_work(self) -> float:
@@ -76,13 +76,14 @@ class WindowRefinement:
         """Of one pass through each of these windows."""
         return PASS_COST * np.array(sweeps) * [self._records[number].sweep_work for number in numbers]
 
-    def _bracket_proposal(self, sweeps: np.ndarray, chosen: np.ndarray, is_last: bool = False) -> Proposal | None:
+    def _bracket_proposal(self, following: NextRound, chosen: np.ndarray) -> Proposal | None:
         """The longest first, so that no worker is left with one at the end."""
+        sweeps, chains, is_last = following
         numbers = np.flatnonzero(chosen)
         work = self._pass_work(numbers.tolist(), sweeps[numbers].tolist())
         numbers = numbers[np.argsort(-work, kind="stable")]
-        order = {"task": "bracket", "windows": numbers.tolist(), "sweeps": sweeps[numbers].tolist()}
-        return Proposal(order, 2 * self.chains * work.sum(), is_last) if len(numbers) else None
+        order = {"task": "bracket", "windows": numbers.tolist(), "sweeps": sweeps[numbers].tolist(), "chains": chains}
+        return Proposal(order, 2 * chains * work.sum(), is_last) if len(numbers) else None
 
     def propose(self, tolerance: float) -> Proposal | None:
         records = self._records
@@ -93,18 +94,19 @@ class WindowRefinement:
         if self._layouts:
             return Proposal({"task": "guess", "layouts": self._layouts})
         if not records[0].brackets:
-            first = self._bracket_proposal(np.full(len(records), FIRST_SWEEPS), np.ones(len(records)))
+            sweeps = np.full(len(records), FIRST_SWEEPS)
+            first = self._bracket_proposal(NextRound(sweeps, self.chains, False), sweeps > 0)
             return first and first._replace(work=None)
         sweeps = np.array([record.brackets[-1].sweeps for record in records])
         stuck = np.array([record.possible_share < 1 for record in records]) & (sweeps < _GIVE_UP_SWEEPS)
         if stuck.any() or self.estimate.uncertainty is None:
-            return self._bracket_proposal(4 * sweeps, stuck)
+            return self._bracket_proposal(NextRound(4 * sweeps, self.chains, False), stuck)
         lags = np.array([record.measure.lag + 4 * record.measure.shortfall for record in records])
         work = np.array([record.sweep_work for record in records])
-        aim = tolerance * min(brackets.uncertainty(lags, self.chains) / self.estimate.uncertainty, 1.0)
-        needed = brackets.needed_sweeps(lags, sweeps, work, self.chains, aim)
-        following = brackets.next_sweeps(sweeps, needed)
-        return self._bracket_proposal(following, following > sweeps, bool((following > 0.9 * needed).all()))
+        chains = np.array([record.measure.chains for record in records])
+        aim = tolerance * min(brackets.uncertainty(lags, chains) / self.estimate.uncertainty, 1.0)
+        following = brackets.next_round(lags, sweeps, work, self.chains, aim)
+        return self._bracket_proposal(following, following.sweeps > sweeps)
 
     def _random(self, *counters: int) -> np.ndarray:
         return tasks.random_state(self.seed, *counters)
@@ -143,7 +145,7 @@ class WindowRefinement:
             record = self._records[number]
             pieces = pieces_for(sweeps, record.sweep_work)
             anneal = self._passes(number).anneal
-            for chain, upward in product(chains, (True, False)):
+            for chain, upward in product(range(order["chains"]), (True, False)):
                 course = Course(upward, record.schedule, sweeps, pieces)
                 rows.append(partial(anneal, course, chain, self._random(sweeps, number, chain, upward)))
         outputs = tasks.outputs_for(target, [self._records[number].window for number in order["windows"]], "stage")
@@ -189,8 +191,8 @@ class WindowRefinement:
             self.estimate = self.estimate._replace(uncertainty=None)
 
     def _learn_brackets(self, group: str, order: Order, gains: np.ndarray, summary: np.ndarray) -> None:
-        self.spent += 2 * self.chains * self._pass_work(order["windows"], order["sweeps"]).sum()
-        passes = 2 * self.chains
+        passes = 2 * order["chains"]
+        self.spent += passes * self._pass_work(order["windows"], order["sweeps"]).sum()
         for index, (number, sweeps) in enumerate(zip(order["windows"], order["sweeps"], strict=True)):
             record = self._records[number]
             rows = slice(index * passes, (index + 1) * passes)
@@ -198,23 +200,23 @@ class WindowRefinement:
                 raise InputError(
                     f"The store's {group} was begun under other settings. Repeat those, or use a new --out."
                 )
-            record.brackets.append(Bracket(sweeps, record.schedule, gains[rows].reshape(self.chains, 2, -1)))
+            record.brackets.append(Bracket(sweeps, record.schedule, gains[rows].reshape(order["chains"], 2, -1)))
             survivors = record.brackets[-1].survivors(np.random.default_rng(self._random(6, sweeps, number)))
-            record.rows = Rows(group, rows.start, passes, tuple(survivors.tolist()))
+            record.rows = Rows(group, rows.start, passes, tuple(np.resize(survivors, self.chains).tolist()))
             record.summary = summary[rows][survivors]
             record.measure = Measure.of(record.pilots, record.brackets)
 
     def _judged(self) -> Estimate:
         """Chains anneal a model that lets faults pass at a price. Its evidence bounds that of the strict one."""
-        values, lags, variances, shortfalls = np.transpose([record.measure for record in self._records])
+        values, lags, variances, chains, shortfalls = np.transpose([record.measure for record in self._records])
         lenient = float(values.sum() + self.target.closing_terms.sum())
-        uncertainty = brackets.uncertainty(lags, self.chains, variances) + float(shortfalls.sum())
+        uncertainty = brackets.uncertainty(lags, chains, variances) + float(shortfalls.sum())
         shares = np.array([record.possible_share for record in self._records])
         passes = [LogMeanExp.of(record.brackets[-1].up[:, None]) for record in self._records]
         size = min(float(sums.effective_sample_size[0]) for sums in passes)
         if not shares.all():
             return Estimate(-math.inf, None, False, size, lenient + UNCONVERGED_MARGIN * uncertainty)
-        uncertainty += 2 * math.sqrt((1 / shares - 1).sum() / self.chains)
+        uncertainty += 2 * math.sqrt(((1 / shares - 1) / chains).sum())
         return Estimate(lenient + float(np.log(shares).sum()), uncertainty, False, size)
 
     def whole_state(self, store: Store, chain: int) -> Callable[[], np.ndarray]:

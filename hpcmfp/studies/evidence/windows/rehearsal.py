@@ -88,26 +88,28 @@ class WindowRehearsal:
     def _bound(self, group: str, rows: int, outputs: dict[str, Output], work: float) -> Bound:
         return Bound(group, rows, 1, outputs, self._timed, factor=work / self._timed.work)
 
-    def _bounds(self, group: str, work: np.ndarray) -> Iterator[Bound]:
+    def _bounds(self, group: str, work: np.ndarray, chains: int) -> Iterator[Bound]:
         """For two tasks of this work, for each chain in each window."""
         for kind in self._kinds:
             if work[kind[0]]:
                 outputs = outputs_for(self._target, [self._windows[kind[0]]], "stage")
-                yield self._bound(group, 2 * self._chains * len(kind), outputs, work[kind[0]])
+                yield self._bound(group, 2 * chains * len(kind), outputs, work[kind[0]])
 
     def rounds(self, name: str, tolerance: float, budget: float) -> Iterator[Bound]:
-        yield self._bound(f"round1/{name}", self._chains, outputs_for(self._target), sketch_work(self._target))
+        chains = self._chains
+        yield self._bound(f"round1/{name}", chains, outputs_for(self._target), sketch_work(self._target))
         pilots = np.array([pilot_work(self._target, window.steps) for window in self._windows])
-        yield from self._bounds(f"round2/{name}", pilots)  # with the descents, which close the run
+        yield from self._bounds(f"round2/{name}", pilots, chains)  # with the descents, which close the run
         sweeps = np.full(len(self._windows), FIRST_SWEEPS)
         work = PASS_COST * sweeps * self._sweep_work
         for number in range(3, 100):
-            yield from self._bounds(f"round{number}/{name}", work)
-            budget -= 2 * self._chains * work.sum()
-            lags = self._lags * FIRST_SWEEPS / sweeps
-            needed = brackets.needed_sweeps(lags, sweeps, self._sweep_work, self._chains, tolerance)
-            following = brackets.next_sweeps(sweeps, needed)
+            yield from self._bounds(f"round{number}/{name}", work, chains)
+            budget -= 2 * chains * work.sum()
+            lags = brackets.lags_after(self._lags, sweeps / FIRST_SWEEPS)
+            if brackets.uncertainty(lags, chains) <= tolerance:
+                return
+            following, chains, _ = brackets.next_round(lags, sweeps, self._sweep_work, self._chains, tolerance)
             work = PASS_COST * following * self._sweep_work * (following > sweeps)
-            if brackets.uncertainty(lags, self._chains) <= tolerance or 2 * self._chains * work.sum() > budget:
+            if 2 * chains * work.sum() > budget:
                 return
             sweeps = following

@@ -13,10 +13,15 @@ import numpy as np
 from hpcmfp.percolation.chain.sampler import Target
 
 _STEPS_OF_GROWTH = 200  # in a window. Its cuts then add about 15% to the work
-_STEPS_WITH_LOSSES = 400  # A loss reaches further back. Windows of 100 steps took three times the work
+# With losses, the same blocks change again and again, and every window pays for their whole past. Windows of 400 steps
+# took two to three times the work.
+_STEPS_WITH_LOSSES = 1200
 _STEPS_OF_A_FIXED_FIELD = 100  # whose gaps are independent, so that cuts cost nothing
 _MOST_WINDOWS = 256  # each of which stores states of the whole movie
-_LARGEST_C = 15  # A larger c has many modes, which short windows sort out one by one, in under half the time
+# A model with c above the first of these is cut as if it had the second. Even c = 5 explains the filling of a space by
+# one long rise of the thresholds, which windows cannot build: they came out 800 nats low on 6,000 steps. A larger c has
+# many modes, which short windows sort out one by one, in under half the time.
+_FORGETFUL_C, _USUAL_C = 1.5, 15
 # Of a window's steps. A rising finger stays below this, and gas that fills a space is above it. A window that has grown
 # long is allowed less, since it holds up the run whether or not it is cut from the one before.
 _MOST_EXCESS = 0.06
@@ -43,7 +48,7 @@ class _Frontier:
 
     def __init__(self, target: Target, start: int) -> None:
         timeline = target.timeline
-        self._c = min(target.model.c, _LARGEST_C)
+        self._c = target.model.c if target.model.c <= _FORGETFUL_C else _USUAL_C
         runs = timeline.runs[: timeline.run_starts[target.blocks]]
         blocks = np.repeat(np.arange(target.blocks), np.diff(timeline.run_starts[: target.blocks + 1]))
         own = runs["joined"] >= start

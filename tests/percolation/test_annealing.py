@@ -9,12 +9,13 @@ from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
 from hpcmfp.percolation.chain import windows
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, draw_blocks, entry_pressures, quantiles_of
+from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.cuts import window_bounds
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
 from hpcmfp.percolation.chain.timeline import lay_out
-from hpcmfp.percolation.chain.windows import Course, Window
+from hpcmfp.percolation.chain.windows import Window
 from tests.support import simulated, true_field
 
 VARIANTS = [

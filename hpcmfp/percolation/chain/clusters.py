@@ -148,16 +148,13 @@ def _unseen_neighbour(graphs: Graphs, gap: Any, scene: np.ndarray, node: int, se
 
 @inline
 def invade(graphs: Graphs, gap: Any, mobility: bool, scene: np.ndarray, block: int) -> int:
-    """Fill the block with gas. Returns the count of `takers`; if there is one, `merged` is set too."""
+    """Fill the block with gas. Returns the count of `takers`; if there is none, `merged` is left empty."""
     attached = has(scene, block)
     merged = graphs.merged
-    if not (attached or mobility):
-        add(scene, _gas_bit(gap, block))
-        return 0
     takers = whole(attached)
     for index in range(gap.words):
         merged[unsigned(index)] = graphs.takers[0, unsigned(index)] = scene[unsigned(index)] if attached else 0
-    while True:
+    while attached or mobility:
         neighbour = _unseen_neighbour(graphs, gap, scene, block, merged)
         if neighbour < 0:
             break
@@ -166,6 +163,8 @@ def invade(graphs: Graphs, gap: Any, mobility: bool, scene: np.ndarray, block: i
         takers += mobility
         scene[scene_words(gap) - 1] -= mobility
     add(scene, _gas_bit(gap, block))
+    if not (attached or mobility):
+        return takers
     add(merged, 64 * gap.cell_words + block)
     for index in range(gap.cell_words):
         merged[unsigned(index)] |= row_word(graphs.borders, gap, block, index)
@@ -176,6 +175,8 @@ def invade(graphs: Graphs, gap: Any, mobility: bool, scene: np.ndarray, block: i
         scene[scene_words(gap) - 1] += any_member(merged, gap.cell_words)
     if mobility:
         _touch(graphs, gap, scene, block)
+    if takers == 0:
+        clear(merged, gap.words)
     return takers
 
 

@@ -12,17 +12,15 @@ from hpcmfp.numerics.jit import inline, routine, whole
 from hpcmfp.percolation.chain.clusters import is_open, row_word
 from hpcmfp.percolation.chain.gap_steps import (
     DRAWING,
-    KEPT,
     RECORDING,
     SCORING,
     SCREENING,
-    Workspace,
     evaluate,
     keep,
-    take_up,
 )
 from hpcmfp.percolation.chain.state import CONSTANT, FAULTS, INVADED, LOG_WEIGHT, LOST, NONE, Chain, Law
 from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.chain.workspace import KEPT, Workspace, take_up
 from hpcmfp.percolation.laws import LOSS_REFUND
 
 _STEPS, _INVASIONS, _LOSSES, _SWAP = range(4)  # kinds of shift
@@ -168,7 +166,7 @@ def _copy_path(source: np.ndarray, target: np.ndarray, first: int, stop: int) ->
 def _is_same(path: np.ndarray, other: np.ndarray, first: int, stop: int) -> bool:
     differences = 0
     for turn in range(first, stop):
-        differences |= path[turn, INVADED] ^ other[turn, INVADED] | path[turn, LOST] ^ other[turn, LOST]
+        differences |= (path[turn, INVADED] ^ other[turn, INVADED]) | (path[turn, LOST] ^ other[turn, LOST])
     return differences == 0
 
 

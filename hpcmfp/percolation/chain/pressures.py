@@ -52,7 +52,8 @@ _FACTORS_IN_A_PRODUCT = 16  # before its logarithm is taken, to stay within the 
 _IN_EACH_BYTE = 0x0101010101010101
 _ALL_FLAGS = _IN_EACH_BYTE << SELECTING | _IN_EACH_BYTE << RELEASING
 
-UPDATE = np.dtype([("step", np.int64), ("row", np.int64), ("value", float), ("term", float)])
+# A step's new BELOW and TOTAL, if `row` is OWN; or else its new value in that row, and its new RELEASED.
+UPDATE = np.dtype([("step", np.int64), ("row", np.int64), ("value", float), ("other", float)])
 
 
 class Proposals(NamedTuple):
@@ -168,7 +169,7 @@ def _rule_change(
     updates: np.ndarray,
     count: int,
 ) -> tuple[float, int]:
-    """The change in annealed ln P of steps whose LOWEST or HIGHEST the threshold `source` was or would become.
+    """The change in annealed ln P of steps whose LOWEST, HIGHEST or RELEASED is or would be the threshold `source`.
 
     It lists their updates, and leaves the threshold at its new value if a step had to be searched afresh.
     """
@@ -205,7 +206,7 @@ def _rule_change(
                 update.step = step
                 update.row = row
                 update.value = value
-                update.term = released
+                update.other = released
                 count += 1
     return change, count
 
@@ -231,7 +232,7 @@ def _own_change(
             update.step = step
             update.row = OWN
             update.value = below
-            update.term = total
+            update.other = total
             count += 1
     return change, count
 
@@ -243,11 +244,11 @@ def _accept(chain: Chain, new: float, proposals: Proposals, updates: int) -> Non
         if update.row == OWN:
             steps[OWN, update.step] = new
             steps[BELOW, update.step] = update.value
-            steps[TOTAL, update.step] = update.term
+            steps[TOTAL, update.step] = update.other
         else:
             steps[update.row, update.step] = update.value
-            steps[RELEASED, update.step] = update.term
-            steps[MISS, update.step] = rule_miss(steps[LOWEST, update.step], steps[HIGHEST, update.step], update.term)
+            steps[RELEASED, update.step] = update.other
+            steps[MISS, update.step] = rule_miss(steps[LOWEST, update.step], steps[HIGHEST, update.step], update.other)
 
 
 @routine

@@ -9,9 +9,6 @@ from hpcmfp.errors import InputError
 from hpcmfp.numerics.counter_random import uniform_table
 from hpcmfp.numerics.lanes import LANES, aligned_empty
 from hpcmfp.percolation.chain.base import Base, Prior, draw_blocks, entry_pressures, inside
-from hpcmfp.percolation.chain.clusters import MOST_TAKERS, Graphs
-from hpcmfp.percolation.chain.gap_steps import OPTION, Workspace
-from hpcmfp.percolation.chain.path_base import Offers
 from hpcmfp.percolation.chain.pressures import UPDATE, Proposals
 from hpcmfp.percolation.chain.state import (
     BELOW,
@@ -30,6 +27,7 @@ from hpcmfp.percolation.chain.state import (
 )
 from hpcmfp.percolation.chain.sweeps import Activity, Pace, anneal
 from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.chain.workspace import Workspace
 from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.laws import KIND_WEIGHTS, STRAY, law, log_stray_losses
 from hpcmfp.percolation.model import Model
@@ -164,31 +162,6 @@ class Target:
         return np.concatenate([inside(state[:continuous]), state[continuous:].astype(np.float32)])
 
 
-def _workspace(timeline: Timeline) -> Workspace:
-    gaps = timeline.gaps
-    invasions, cells, nodes, words = (int(gaps[name].max()) for name in ("invasions", "cells", "nodes", "words"))
-    graphs = Graphs(
-        timeline.borders,
-        np.zeros((MOST_TAKERS + 1, words), np.int64),
-        *np.zeros((4, words), np.int64),
-    )
-    return Workspace(
-        graphs,
-        Offers(*np.zeros((2, words), np.int64)),
-        totals=np.zeros(cells + LANES),
-        lowest=np.zeros(cells + LANES),
-        bulk_below=np.empty((gaps["invasions"] * (gaps["cells"] - gaps["singles"])).max()),
-        highest=np.zeros(nodes + LANES),
-        places=np.empty(invasions),
-        scenes=np.empty((2, invasions + 1, 3 * words + 1), np.int64),
-        log_weights=np.zeros((2, invasions)),
-        blocked=np.zeros((2, invasions), np.int64),
-        options=np.empty(MOST_TAKERS + 1, OPTION),
-        saved_path=np.empty((invasions, 2), np.int64),
-        chosen=np.empty(invasions + 1, np.int64),
-    )
-
-
 def _proposals(blocks: int, steps: int) -> Proposals:
     return Proposals(
         blocks=np.empty(blocks, np.int64),
@@ -237,7 +210,7 @@ class Sampler:
             runs=np.zeros(2 * target.blocks, np.int64),
             reach=np.zeros(target.blocks, np.int64),
         )
-        self._scratch = _workspace(timeline), _proposals(target.blocks, target.steps)
+        self._scratch = Workspace.of(timeline), _proposals(target.blocks, target.steps)
 
     @property
     def state(self) -> np.ndarray:

@@ -8,7 +8,6 @@ from hpcmfp.numerics.counter_random import next_uniform
 from hpcmfp.numerics.jit import inline, kernel, routine, whole
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation.chain.base import Base, Prior, log_density
-from hpcmfp.percolation.chain.gap_steps import Workspace
 from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
 from hpcmfp.percolation.chain.pressures import Proposals, move_places, move_pressures, propose
 from hpcmfp.percolation.chain.state import (
@@ -23,6 +22,7 @@ from hpcmfp.percolation.chain.state import (
     slack_at,
 )
 from hpcmfp.percolation.chain.timeline import Timeline
+from hpcmfp.percolation.chain.workspace import Workspace
 
 # Work is counted in moves of about 0.1 microseconds, by a fit to timings.
 _RUN_WORK = 0.1  # for each run that a moved block bears on
@@ -218,7 +218,7 @@ def anneal(
         first_gap, stop_gap = stretches[part]
         first = timeline.gaps[first_gap].step
         stop = timeline.gaps[stop_gap].step
-        stretch = Stretch(first, stop, betas[beta_starts[part]], 0.0)
+        stretch = Stretch(first, stop, betas[beta_starts[part]], slack_at(law, betas[beta_starts[part]]))
         counted = activity.gaps[0]
         activity.gaps[0] = stop_gap
         for number in range(counted - 1, stop_gap - 1, -1):

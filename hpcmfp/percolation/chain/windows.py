@@ -15,6 +15,7 @@ import numpy as np
 
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, entry_pressures
+from hpcmfp.percolation.chain.course import SETTLING_DRAWS, Course, legs_of
 from hpcmfp.percolation.chain.cuts import evenly
 from hpcmfp.percolation.chain.sampler import MEMORY, Sampler, Target
 
@@ -22,20 +23,16 @@ Arrays = dict[str, Any]
 
 KEPT_DRAWS = 16  # of each watched block, evenly spaced in rank
 
-PASS_COST = 1.17  # sweeps in all, for each that gains weight
-
 _LONG_WAIT = 100  # steps. A longer wait gets less of the prior in its base, which cut a long movie's work by 40%
 _USUAL_WAIT = 200  # steps, on average. Longer waits make a sweep dearer, so pilots of growth make fewer
 _SKETCH_STEPS = 20  # in each stretch of a sketch
 _LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
 _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
-_SETTLING_DRAWS = 32
 _SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
 _POSTERIOR_DRAWS = 24
 _POSTERIOR_WORK = 3e6  # moves, and at least one sweep for each draw
 _WORK_FOR_A_STEP = 8.0  # moves, in a sweep
 _STEPS_IN_REACH = 125
-_WORK_IN_A_CALL = 2e7  # a second or two, after which a checkpoint may be saved
 
 
 class _Care(NamedTuple):
@@ -70,44 +67,6 @@ def smoothed(draws: np.ndarray) -> np.ndarray:
     """Each of the (block, draw) quantiles with a neighbour on either side, since a few slow chains cover too little."""
     spread = _SMOOTHING * draws.std(axis=1, keepdims=True)
     return 1 - np.abs(1 - np.abs(np.hstack([draws - spread, draws, draws + spread])))  # reflected at 0 and 1
-
-
-class Course(NamedTuple):
-    """Of one pass."""
-
-    upward: bool
-    schedule: np.ndarray  # beta at the ends of the stages
-    sweeps: int
-    pieces: int = 1  # calls, between which it can be saved
-
-    @property
-    def betas(self) -> np.ndarray:
-        """Rising, at the start and after each sweep."""
-        return np.interp(np.arange(self.sweeps + 1), np.linspace(0, self.sweeps, STAGES + 1), self.schedule)
-
-
-class _Leg(NamedTuple):
-    """Some sweeps of a pass."""
-
-    betas: np.ndarray
-    stages: np.ndarray | None = None  # of each sweep, if it gains weight
-    draws: slice | None = None  # if it stays at the posterior
-
-
-def _legs(course: Course) -> list[_Leg]:
-    """A chain settles before it goes up or down. At the posterior, which is last on the way up, it makes its draws."""
-    sweeps = course.sweeps
-    betas = course.betas
-    stages = np.arange(sweeps) * STAGES // sweeps
-    parts = np.array_split(np.arange(sweeps), min(course.pieces, sweeps))
-    climbs = [(betas[part[0] : part[-1] + 2], stages[part]) for part in parts]
-    spacing = max(sweeps // (8 * _SETTLING_DRAWS), 1)
-    batches = np.array_split(np.arange(_SETTLING_DRAWS), min(math.ceil(course.pieces / 8), _SETTLING_DRAWS))
-    drawing = [_Leg(np.ones(spacing * len(batch) + 1), draws=slice(batch[0], batch[-1] + 1)) for batch in batches]
-    if not course.upward:
-        return [*drawing, *(_Leg(own[::-1], numbers[::-1]) for own, numbers in reversed(climbs))]
-    settling = [_Leg(np.zeros(spacing * len(batch) // 2 + 1)) for batch in batches]
-    return [*settling, *(_Leg(*climb) for climb in climbs), *drawing]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +110,11 @@ class Window:
         sampler = Sampler(target, target.redrawn(sketched, prior, self.first, self.stop, random), random)
         if self.first:
             sampler.anneal(self.first, self.stop, np.zeros(_WHOLE_SWEEPS + 1), memory=np.inf)
-            sampler.anneal(self.first, self.stop, np.zeros(_SETTLING_DRAWS + 1))
+            sampler.anneal(self.first, self.stop, np.zeros(SETTLING_DRAWS + 1))
             sampler = Sampler(target, sampler.state, random)
         care = _care(target)
         gains = sampler.grow(np.arange(self.first, self.stop + 1), effort * care.pilot_sweeps, care.memory)
-        draws = sampler.watch(self.first, self.stop, 4 * _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
+        draws = sampler.watch(self.first, self.stop, 4 * SETTLING_DRAWS, self.watched, SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}
 
@@ -184,7 +143,7 @@ class Window:
         state = target.redrawn(target.from_the_prior(random), base, self.first, self.stop, random)
         sampler = Sampler(target, state, random, base)
         gains = sampler.anneal(self.first, self.stop, np.linspace(0, 1, FIRST_SWEEPS + 1) ** 1.5)
-        draws = sampler.watch(self.first, self.stop, _SETTLING_DRAWS, self.watched, _SETTLING_DRAWS)
+        draws = sampler.watch(self.first, self.stop, SETTLING_DRAWS, self.watched, SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains.sum(keepdims=True), "faults": faults}
 
@@ -207,12 +166,12 @@ class Window:
             "state": target.redrawn(state, base, self.first, self.stop, random) if course.upward else state,
             "settled": state,
             "faults": np.zeros(self.stop - self.first, bool),
-            "draws": np.zeros((_SETTLING_DRAWS, len(self.watched))),
+            "draws": np.zeros((SETTLING_DRAWS, len(self.watched))),
             "gains": np.zeros(STAGES),
             "random": random,
             "legs": np.array(0),
         }
-        legs = _legs(course)
+        legs = legs_of(course)
         sampler = None
         for number in range(int(progress["legs"]), len(legs)):
             leg = legs[number]
@@ -285,8 +244,3 @@ def sketch_work(target: Target) -> float:
 def pilot_work(target: Target, steps: int) -> float:
     """Of a pilot through this many steps, roughly."""
     return steps * _care(target).pilot_sweeps * _growing_sweep_work(target)
-
-
-def pieces_for(sweeps: int, sweep_work: float) -> int:
-    """Into how many calls a pass is cut."""
-    return math.ceil(sweeps * sweep_work / _WORK_IN_A_CALL)

@@ -17,9 +17,10 @@ from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
 from hpcmfp.percolation.chain import ramps
+from hpcmfp.percolation.chain.course import PASS_COST, Course, pieces_for
 from hpcmfp.percolation.chain.cuts import Marks, window_bounds
 from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.windows import PASS_COST, Course, Window, pieces_for, pilot_work, sketch_work
+from hpcmfp.percolation.chain.windows import Window, pilot_work, sketch_work
 from hpcmfp.studies.evidence.refinement import Finding, Order, Proposal
 from hpcmfp.studies.evidence.windows import tasks
 from hpcmfp.studies.evidence.windows.rehearsal import WindowRehearsal

@@ -10,8 +10,9 @@ from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.store.store import Output
 from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
+from hpcmfp.percolation.chain.course import PASS_COST, Course
 from hpcmfp.percolation.chain.sampler import Sampler
-from hpcmfp.percolation.chain.windows import PASS_COST, Course, Window, pilot_work, sketch, sketch_work, smoothed
+from hpcmfp.percolation.chain.windows import Window, pilot_work, sketch, sketch_work, smoothed
 from hpcmfp.studies.evidence.windows.tasks import outputs_for, random_state
 
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most

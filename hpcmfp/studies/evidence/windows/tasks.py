@@ -12,8 +12,9 @@ from hpcmfp.batch.store.store import Output, Round, Store
 from hpcmfp.evidence.brackets import STAGES
 from hpcmfp.numerics.counter_random import Stream
 from hpcmfp.percolation.chain import ramps, windows
+from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.sampler import Target
-from hpcmfp.percolation.chain.windows import KEPT_DRAWS, Arrays, Course, Window
+from hpcmfp.percolation.chain.windows import KEPT_DRAWS, Arrays, Window
 
 SWEEP_WORK, FAULT, SWEEPS, FIRST_GAP = range(4)  # columns of a task's `summary`
 

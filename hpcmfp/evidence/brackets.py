@@ -1,4 +1,4 @@
-"""From annealing passes up and down to the evidence of a window, and to the effort that each window needs next.
+"""From annealing passes up and down to the evidence of a window, and its uncertainty.
 
 The log weight of a pass up lies below the truth on average, and that of a pass down above it. Near equilibrium both are
 normal, and miss by the same *lag*, which is half their variance (Crooks 1999). The lag falls about as 1 / sweeps.
@@ -21,12 +21,6 @@ _SMALL_LAG = 0.5  # nats
 _UNSEEN_LAG = 0.1  # nats. Short passes have rare low weights, and four chains that miss them see a third of the lag
 _STANDARD_ERRORS = 2.0
 WELL_ABOVE = 3.0  # nats. An unbiased estimate exceeds the truth by this much less than one time in twenty
-_FALL = 0.85  # of ln lag against ln sweeps. It is under 1, as longer passes meet slower modes
-_WIDE_TOLERANCE = 6.0  # nats. From here on, bias is most of the uncertainty, and chains do less good than sweeps
-_AIM = 0.85  # of the tolerance, since a near miss costs a whole further round
-_LEAST_GROWTH = 1.5  # of a window's sweeps, from one round to its next. A round replaces the one before
-_MOST_GROWTH = 8  # as a lag foretells little about far longer passes
-_USUAL_GROWTH = 5  # that a round on the way leaves for the last
 
 
 class Bracket(NamedTuple):
@@ -131,7 +125,7 @@ class Measure(NamedTuple):
         value = float(acceptance_ratio(latest.up, latest.down))
         highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
         lag = latest.lag
-        if len(brackets) > 1:  # Rounds stop at a low lag, so one that is lower than the last foretold is partly luck.
+        if len(brackets) > 1:  # Rounds stop at a low lag, so one that has fallen faster than 1 / sweeps is partly luck.
             lag = max(lag, (lag + brackets[-2].lag * brackets[-2].sweeps / latest.sweeps) / 2)
         return cls(value, lag, latest.variance, len(latest.up), shortfall(value, highest))
 
@@ -143,52 +137,3 @@ def uncertainty(lags: np.ndarray, chains: np.ndarray | int, variances: np.ndarra
     """
     noise = _STANDARD_ERRORS * np.sqrt((np.maximum(2 * lags, variances) / (2 * chains)).sum())
     return float(noise + _BIAS_SHARE * (lags**2 / (lags + _SMALL_LAG)).sum())
-
-
-def lags_after(lags: np.ndarray, growth: np.ndarray) -> np.ndarray:
-    """As they are expected with this many times the sweeps."""
-    return lags / growth**_FALL
-
-
-def needed_sweeps(
-    lags: np.ndarray, sweeps: np.ndarray, sweep_work: np.ndarray, chains: int, tolerance: float
-) -> np.ndarray:
-    """For each window, the sweeps that should meet the tolerance for the least work. Many need no more."""
-    shares = (lags * sweeps**_FALL / sweep_work) ** (1 / (1 + _FALL)) + 1e-12
-
-    def sweeps_at(log_effort: float) -> np.ndarray:
-        wanted = np.exp(log_effort) * shares
-        return np.where(wanted > 0.9 * _LEAST_GROWTH * sweeps, np.maximum(wanted, _LEAST_GROWTH * sweeps), sweeps)
-
-    low = -30.0
-    high = 60.0
-    for _ in range(40):
-        middle = (low + high) / 2
-        if uncertainty(lags_after(lags, sweeps_at(middle) / sweeps), chains) <= _AIM * tolerance:
-            high = middle
-        else:
-            low = middle
-    return sweeps_at(high)
-
-
-class NextRound(NamedTuple):
-    sweeps: np.ndarray  # by window. One that has no more than before is left alone
-    chains: int
-    is_last: bool  # whether it is expected to meet the tolerance
-
-
-def next_round(
-    lags: np.ndarray, sweeps: np.ndarray, sweep_work: np.ndarray, chains: int, tolerance: float
-) -> NextRound:
-    """From far away go only part of the way, since each round improves the next one's start and forecast.
-
-    A last round for a wide tolerance runs half the chains, which takes about 40% less work.
-    """
-    last_chains = max(chains // 2, 2) if tolerance >= _WIDE_TOLERANCE else chains
-    growth = needed_sweeps(lags, sweeps, sweep_work, last_chains, tolerance) / sweeps
-    is_last = bool(growth.max() <= _MOST_GROWTH)
-    if not is_last:
-        growth = np.minimum(growth / _USUAL_GROWTH, _MOST_GROWTH)
-        growth[growth < 0.9 * _LEAST_GROWTH] = 1
-    following = STAGES * np.ceil(sweeps * growth / STAGES).astype(np.int64)
-    return NextRound(following, last_chains if is_last else chains, is_last)

@@ -18,7 +18,8 @@ from hpcmfp.numerics.log_mean_exp import log_mean_exp
 
 KEPT_DRAWS = 512  # from each population's posterior
 
-_MOST_BATCHES = 2000  # each has a fixed cost, but shares its evidence out among its gaps only roughly
+# Of the gaps so far. A batch has a fixed cost, but shares its evidence out only roughly if it teaches much.
+_BATCH_SHARE = 0.005
 _KEPT_SHARE = 0.5  # of the effective sample size, before the population is resampled
 _MOVES_EACH = 2.0  # accepted, on average, after each resampling
 _DIMENSIONS_FOR_A_FURTHER_FIT = 6  # in each cycle of proposals, as local moves achieve less in more dimensions
@@ -161,7 +162,8 @@ def run_population(
     population = _Population(scorer, size, random)
     gaps = len(scorer.pair_of_gap)
     gains = np.full(gaps, -np.inf)
-    for start, stop in pairwise(np.linspace(0, gaps, min(gaps, _MOST_BATCHES if in_time else 1) + 1).astype(int)):
+    ends = np.geomspace(gaps, 1, 1 + int(np.log(gaps) / _BATCH_SHARE) if in_time else 1)
+    for start, stop in pairwise(np.union1d(0, ends.round().astype(int))):
         gains[start:stop] = population.take_in(scorer.pair_of_gap[start:stop])
         if gains[start:stop].sum() == -np.inf:
             break

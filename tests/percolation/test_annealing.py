@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, special, stats
 
+from hpcmfp.errors import InputError
 from hpcmfp.evidence.brackets import Bracket, acceptance_ratio, first_schedule
 from hpcmfp.numerics.log_mean_exp import LogMeanExp
 from hpcmfp.percolation import Fields, Lattice, Model, Movie, Scorer, Simulator, make_plan
@@ -96,9 +97,9 @@ def test_a_bracket_measures_its_window_given_the_earlier_frames(settings):
 def test_a_round_trip_measures_the_last_gaps_given_the_earlier_ones(settings):
     target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
     running = LogMeanExp.of(np.cumsum(scorer.by_gap(range(400_000))[0][..., 0], axis=1)).value
-    window, course, random = Window(target, 0, 3), Course(False, first_schedule(), 240), key()
+    window, random = Window(target, 0, 3), key()
     pilots = [window.pilot(target.from_the_prior(random), random) for _ in range(31)]
-    trips = [window.round_trip(1, course, own["state"], pilots[0]["draws"], random) for own in pilots[1:]]
+    trips = [window.round_trip(1, 240, own["state"], pilots[0]["draws"], random) for own in pilots[1:]]
     found = acceptance_ratio(*np.transpose(trips)) + target.closing_terms[1:].sum()
     assert found == pytest.approx(running[2] - running[0], abs=0.4)
 
@@ -173,6 +174,26 @@ def test_a_movie_is_not_cut_where_the_gas_goes_back_to_blocks_that_have_waited()
     assert np.diff(rising).max() < 300 and rising[1] == 100
     assert np.diff(filling)[-1] > 800 and filling[1] == 100
     assert len(bounds(rows=40, c=0.5)) == len(rising)  # this model takes old blocks out of turn anyway
+
+
+def test_what_annealing_cannot_hold_is_refused():
+    with pytest.raises(InputError, match="set c = inf"):
+        target_of(Model(c=1e22, reinvasion=False), [1])
+    frames = np.zeros((2, 160, 160), bool)
+    frames[0, -1, 0] = frames[1] = True
+    plan = make_plan(Movie.from_frames(frames), Lattice((160, 160), [159, 0]), Model(reinvasion=False).rules, 0)
+    with pytest.raises(InputError, match="too large to anneal"):
+        lay_out(plan)
+
+
+def test_a_space_that_fills_is_cut_alike_for_every_c_that_minds_the_order():
+    """At c = 5, windows through it came out 800 nats too low on 6,000 steps."""
+    lattice = Lattice((40, 60), [38, 30], block_mm=2.0)
+    movie = Simulator(lattice, Model(c=15, reinvasion=False), true_field(lattice)).run([1] * 1200, 1)
+    plan = make_plan(movie, lattice, Model(reinvasion=False).rules)
+    for c in 2, 5, 15:
+        target = Target.of(plan, lay_out(plan), Model(c=c, reinvasion=False), Fields())
+        assert np.diff(window_bounds(target))[-1] >= 800
 
 
 def test_the_posterior_field_agrees_with_weighted_prior_draws():

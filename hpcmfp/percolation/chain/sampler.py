@@ -34,7 +34,7 @@ from hpcmfp.percolation.model import Model
 from hpcmfp.percolation.plan.plan import Plan
 from hpcmfp.percolation.rules import entry_threshold, terminal_threshold
 
-MAX_FLAGS = 2**27
+_LARGEST_C = 1e12  # that is finite. Beyond it, the products of `pressures` would leave the range of a float
 
 MEMORY = 40.0  # steps
 _LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer one grows with fewer sweeps
@@ -78,8 +78,8 @@ class Target:
 
     @classmethod
     def of(cls, plan: Plan, timeline: Timeline, model: Model, fields: Fields) -> Self:
-        if timeline.flag_count > MAX_FLAGS:
-            raise InputError('The gaps of this movie are too large to anneal. Add frames, or set method = "plain".')
+        if _LARGEST_C < model.c < np.inf:
+            raise InputError(f"Annealing needs c <= {_LARGEST_C:g}. For ordinary invasion percolation, set c = inf.")
         prior = Prior.of(fields, model.medium, plan.blocks, plan.depth_m)
         return cls(timeline, model, prior, prior.fixed_thresholds() if fields.fixed else None, plan.lost, plan.old)
 
@@ -101,6 +101,11 @@ class Target:
     def gaps(self) -> int:
         """Those with an invasion, by which chains count."""
         return len(self.timeline.gaps) - 1
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether most fields make the movie impossible."""
+        return self.model.c == np.inf or (self.timeline.reinvasion and self.model.rule_probability == 1)
 
     @property
     def mean_wait(self) -> float:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from hpcmfp.errors import InputError
 from hpcmfp.numerics.bit_sets import WORD_BITS
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation.plan.gap_graph import GapGraph
@@ -36,6 +37,7 @@ RUN = np.dtype([(name, np.int32) for name in ("flags", "first", "stop", "place",
 
 # A sum over a bulk goes through all runs from its oldest on, though many have stopped. So all start afresh at times.
 _STEPS_IN_AN_ERA = 256
+_MOST_FLAGS, _MOST_ROW_WORDS = 2**27, 2**23  # Both grow as the square of a gap's events
 
 
 class Timeline(NamedTuple):
@@ -193,6 +195,9 @@ def lay_out(plan: Plan) -> Timeline:
     graphs = [gap.graph for gap in plan.gaps]
     entry_rows = [_entry_rows(gap) for gap in plan.gaps]
     gaps = _gap_table(plan, list(map(len, entry_rows)))
+    flag_count = int(gaps["invasions"][:-1] @ np.diff(gaps["entry"])) + 2 * LANES
+    if flag_count > _MOST_FLAGS or gaps["row"][-1] > _MOST_ROW_WORDS:
+        raise InputError('The gaps of this movie are too large to anneal. Add frames, or set method = "plain".')
     borders, regions = _borders_and_regions(gaps, graphs)
 
     entries, runs, run_rows, run_stops, counts = _entries_and_runs(plan, gaps, np.concatenate(entry_rows))
@@ -212,7 +217,7 @@ def lay_out(plan: Plan) -> Timeline:
         gaps=gaps,
         borders=borders,
         regions=regions,
-        old_counts=np.concatenate([*(graph.old_counts for graph in graphs), np.zeros(LANES)]),
+        old_counts=np.concatenate([graph.old_counts for graph in graphs]).astype(float),
         entries=entries,
         run_stops=np.pad(run_stops.astype(float), (0, LANES)),
         runs=runs[np.argsort(run_rows, kind="stable")],
@@ -224,7 +229,7 @@ def lay_out(plan: Plan) -> Timeline:
         step_gaps=np.repeat(np.arange(len(gaps)), gaps["invasions"]),
         by_birth=np.argsort(births, kind="stable"),
         births=np.sort(births),
-        flag_count=int(gaps["invasions"][:-1] @ np.diff(gaps["entry"])) + 2 * LANES,
+        flag_count=flag_count,
         reinvasion=plan.rules.reinvasion,
         strays=plan.rules.strays,
         mobility=plan.rules.mobility,

@@ -124,17 +124,16 @@ class Window:
         sampler = Sampler(self.target, end, random)
         return -sampler.grow(np.arange(self.stop, self.first - 1, -1), care.pilot_sweeps, care.memory)[::-1]
 
-    def round_trip(
-        self, first: int, course: Course, end: np.ndarray, draws: np.ndarray, random: np.ndarray
-    ) -> np.ndarray:
+    def round_trip(self, first: int, sweeps: int, end: np.ndarray, draws: np.ndarray, random: np.ndarray) -> np.ndarray:
         """Anneal the gaps from `first` on down, from a state at the window's end, and then up again.
 
         Returns the log weights up and down, for those gaps given the earlier ones.
         """
         sampler = Sampler(self.target, end, random, self._base(draws))
-        down = -sampler.anneal(first, self.stop, course.betas[::-1]).sum()
-        sampler.anneal(first, self.stop, np.zeros(course.sweeps // 4 + 1))
-        return np.array([sampler.anneal(first, self.stop, course.betas).sum(), down])
+        betas = np.linspace(0, 1, sweeps + 1) ** 2
+        down = -sampler.anneal(first, self.stop, betas[::-1]).sum()
+        sampler.anneal(first, self.stop, np.zeros(sweeps // 8 + 1), memory=np.inf)  # so that the past forgets them
+        return np.array([sampler.anneal(first, self.stop, betas).sum(), down])
 
     def guess(self, quantiles: np.ndarray, random: np.ndarray) -> Arrays:
         """For a first window: one pass up, from a base that is fitted to guessed (block, draw) quantiles."""

@@ -12,7 +12,8 @@ import numpy as np
 from hpcmfp.batch.store.store import Round, Store
 from hpcmfp.errors import InputError
 from hpcmfp.evidence import brackets
-from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure, NextRound
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket, Measure
+from hpcmfp.evidence.effort import NextRound, Progress, next_round
 from hpcmfp.evidence.ranking import UNCONVERGED_MARGIN, Estimate
 from hpcmfp.evidence.trace import Trace
 from hpcmfp.numerics.log_mean_exp import LogMeanExp, log_mean_exp
@@ -37,7 +38,7 @@ class _Record:
 
     window: Window
     rows: Rows  # of its latest states
-    summary: np.ndarray  # of the chains' own
+    summary: np.ndarray  # of the rows that its chains go on from
     pilots: np.ndarray  # their log weights
     brackets: list[Bracket] = field(default_factory=list)
     measure: Measure = Measure(-math.inf, math.inf, 0.0, 0, 0.0)  # noqa: RUF009
@@ -105,8 +106,9 @@ class WindowRefinement:
         lags = np.array([record.measure.lag + 4 * record.measure.shortfall for record in records])
         work = np.array([record.sweep_work for record in records])
         chains = np.array([record.measure.chains for record in records])
-        aim = tolerance * min(brackets.uncertainty(lags, chains) / self.estimate.uncertainty, 1.0)
-        following = brackets.next_round(lags, sweeps, work, self.chains, aim)
+        progress = Progress(lags, sweeps, chains, work)
+        aim = tolerance * min(progress.uncertainty / self.estimate.uncertainty, 1.0)
+        following = next_round(progress, self.chains, aim, may_halve=not self.target.is_strict)
         return self._bracket_proposal(following, following.sweeps > sweeps)
 
     def _random(self, *counters: int) -> np.ndarray:
@@ -229,9 +231,9 @@ class WindowRefinement:
         """Through the gaps that are held out, in the window where they begin. A cut there would slow every round."""
         for number, record in enumerate(self._records):
             if record.window.first < self._held_out < record.window.stop:
-                course = Course(False, brackets.first_schedule(), max(record.brackets[-1].sweeps // 3, FIRST_SWEEPS))
-                round_trip = partial(self._passes(number).round_trip, store, self._held_out, course)
-                return [partial(round_trip, chain, self._random(7, chain)) for chain in range(self.chains)]
+                sweeps = max(record.brackets[-1].sweeps // 3, FIRST_SWEEPS)
+                round_trip = partial(self._passes(number).round_trip, store, self._held_out, sweeps)
+                return [partial(round_trip, chain, self._random(7, chain)) for chain in range(record.measure.chains)]
         return []
 
     def closing_tasks(self, store: Store) -> list[Any]:
@@ -255,15 +257,16 @@ class WindowRefinement:
         for record in self._records:
             first = record.window.first
             stop = record.window.stop
-            total = record.measure.log_evidence + math.log(record.possible_share or 1)
+            total = record.measure.log_evidence
             parts = [(slice(first, stop), total)]
             if first < self._held_out < stop:
                 late = float(brackets.acceptance_ratio(*round_trips.T))
                 parts = [(slice(first, self._held_out), total - late), (slice(self._held_out, stop), late)]
             for own, value in parts:
                 terms[gaps["number"][own]] += brackets.by_gap(value, self._pilot_gains[:, own], descents[:, own])
-            if not record.possible_share:
-                terms[int(record.summary[:, FAULT].max())] = -np.inf
+            if record.possible_share < 1:
+                log_share = math.log(record.possible_share) if record.possible_share else -math.inf
+                terms[int(record.summary[:, FAULT].max())] += log_share
         return terms
 
     def finding(self, results: list[Any]) -> Finding:
@@ -274,12 +277,12 @@ class WindowRefinement:
             np.mean([result[name] for result in results[: self.chains]], axis=0)
             for name in ("strays", "mean", "square")
         )
-        sweeps = max(record.brackets[-1].sweeps for record in self._records)
+        longest = max((record.brackets[-1] for record in self._records), key=lambda bracket: bracket.sweeps)
         low = sum(log_mean_exp(record.brackets[-1].up) for record in self._records) + self.target.closing_terms.sum()
         effort: dict[str, Any] = {
-            "chains": self.chains,
+            "chains": len(longest.up),
             "windows": len(self._records),
-            "sweeps": sweeps,
+            "sweeps": longest.sweeps,
             "moves": round(self.spent),
         }
         effort |= {"ramps": self._ramp_bounds is not None, "log_evidence_upward": float(low)}

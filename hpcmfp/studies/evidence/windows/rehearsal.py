@@ -10,6 +10,7 @@ from hpcmfp.batch.forecast import Bound
 from hpcmfp.batch.store.store import Output
 from hpcmfp.evidence import brackets
 from hpcmfp.evidence.brackets import FIRST_SWEEPS, Bracket
+from hpcmfp.evidence.effort import Progress, next_round
 from hpcmfp.percolation.chain.course import PASS_COST, Course
 from hpcmfp.percolation.chain.sampler import Sampler
 from hpcmfp.percolation.chain.windows import Window, pilot_work, sketch, sketch_work, smoothed
@@ -102,15 +103,13 @@ class WindowRehearsal:
         pilots = np.array([pilot_work(self._target, window.steps) for window in self._windows])
         yield from self._bounds(f"round2/{name}", pilots, chains)  # with the descents, which close the run
         sweeps = np.full(len(self._windows), FIRST_SWEEPS)
+        progress = Progress(self._lags, sweeps, np.full(len(sweeps), chains), self._sweep_work)
         work = PASS_COST * sweeps * self._sweep_work
         for number in range(3, 100):
             yield from self._bounds(f"round{number}/{name}", work, chains)
             budget -= 2 * chains * work.sum()
-            lags = brackets.lags_after(self._lags, sweeps / FIRST_SWEEPS)
-            if brackets.uncertainty(lags, chains) <= tolerance:
+            sweeps, chains, _ = next_round(progress, self._chains, tolerance, not self._target.is_strict)
+            work = PASS_COST * sweeps * self._sweep_work * (sweeps > progress.sweeps)
+            if progress.uncertainty <= tolerance or 2 * chains * work.sum() > budget:
                 return
-            following, chains, _ = brackets.next_round(lags, sweeps, self._sweep_work, self._chains, tolerance)
-            work = PASS_COST * following * self._sweep_work * (following > sweeps)
-            if 2 * chains * work.sum() > budget:
-                return
-            sweeps = following
+            progress = progress.after(sweeps, chains)

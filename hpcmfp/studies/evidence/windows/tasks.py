@@ -92,10 +92,10 @@ class Passes:
         found = self.window.anneal(course, state, self._draws(chain, random, read), random.copy(), *resume)
         return _summarised(self.window, found, course.sweeps)
 
-    def round_trip(self, store: Store, first: int, course: Course, chain: int, random: np.ndarray) -> np.ndarray:
+    def round_trip(self, store: Store, first: int, sweeps: int, chain: int, random: np.ndarray) -> np.ndarray:
         read = partial(read_rows, store)
         state = read(self.end, "state")[self.end.survivors[chain]]
-        return self.window.round_trip(first, course, state, self._draws(chain, random, read), random.copy())
+        return self.window.round_trip(first, sweeps, state, self._draws(chain, random, read), random.copy())
 
 
 def _compute(

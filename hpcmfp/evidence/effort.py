@@ -11,7 +11,7 @@ _AIM = 0.85  # of the tolerance, since a near miss costs a whole further round
 _LEAST_GROWTH = 1.5  # of a window's sweeps, from one round to its next. A round replaces the one before
 _MOST_GROWTH = 8  # as a lag foretells little about far longer passes
 _USUAL_GROWTH = 5  # that a round on the way leaves for the last
-_WIDE_TOLERANCE = 6.0  # nats. From here on, the lag is large enough for two chains to measure it
+_WIDE_TOLERANCE = 6.0  # nats. From here on, the lag is large enough for three chains to measure it
 
 
 class Progress(NamedTuple):
@@ -64,12 +64,13 @@ def needed_sweeps(progress: Progress, chains: int, tolerance: float) -> np.ndarr
     return sweeps_at(high)
 
 
-def next_round(progress: Progress, chains: int, tolerance: float, may_halve: bool = True) -> NextRound:
+def next_round(progress: Progress, chains: int, tolerance: float, may_drop: bool = True) -> NextRound:
     """From far away go only part of the way, since each round improves the next one's start and forecast.
 
-    Only longer passes lower the bias, so a last round for a wide tolerance runs half the chains if that is less work.
+    Only longer passes lower the bias, so a last round for a wide tolerance drops a quarter of the chains if that is less
+    work. Two chains would be too few, as one pass that strays then doubles the lag.
     """
-    counts = [chains, chains // 2] if may_halve and tolerance >= _WIDE_TOLERANCE else [chains]
+    counts = [chains, chains - chains // 4] if may_drop and tolerance >= _WIDE_TOLERANCE else [chains]
     needed = {count: needed_sweeps(progress, count, tolerance) for count in counts}
     last_chains = min(counts, key=lambda count: progress.work(needed[count], count))
     growth = needed[last_chains] / progress.sweeps

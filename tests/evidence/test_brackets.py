@@ -11,7 +11,7 @@ def normal_bracket(random, truth, lag, chains=4):
 
 
 @pytest.mark.parametrize(
-    ("windows", "lag", "chains"), [(1, 0.1, 4), (1, 3, 4), (10, 0.5, 4), (40, 2, 4), (1, 7, 2), (10, 1, 2)]
+    ("windows", "lag", "chains"), [(1, 0.1, 4), (1, 3, 4), (10, 0.5, 4), (40, 2, 4), (1, 7, 3), (10, 1, 3)]
 )
 def test_the_uncertainty_covers_the_error(windows, lag, chains):
     random, covered = np.random.default_rng(0), []

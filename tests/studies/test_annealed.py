@@ -129,7 +129,7 @@ def test_members_alone_choose_the_plain_method():
 @pytest.mark.slow
 def test_long_chains_resume_from_their_checkpoints_after_a_kill(monkeypatch):
     write_study([1] * 60, "tolerance = 0.01\nbudget = 1.2e7", reinvasion=False)
-    monkeypatch.setattr("hpcmfp.percolation.chain.windows._WORK_IN_A_CALL", 2e4)
+    monkeypatch.setattr("hpcmfp.percolation.chain.course._WORK_IN_A_CALL", 2e4)
     undisturbed = result_of("undisturbed", "--set", "model.c=15")
     program = (
         "import sys; from hpcmfp.batch.store import checkpoint; from hpcmfp.cli import main;"

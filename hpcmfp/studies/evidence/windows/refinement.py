@@ -108,7 +108,7 @@ class WindowRefinement:
         chains = np.array([record.measure.chains for record in records])
         progress = Progress(lags, sweeps, chains, work)
         aim = tolerance * min(progress.uncertainty / self.estimate.uncertainty, 1.0)
-        following = next_round(progress, self.chains, aim, may_halve=not self.target.is_strict)
+        following = next_round(progress, self.chains, aim, may_drop=not self.target.is_strict)
         return self._bracket_proposal(following, following.sweeps > sweeps)
 
     def _random(self, *counters: int) -> np.ndarray:

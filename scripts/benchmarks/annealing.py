@@ -15,32 +15,33 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from hpcmfp.percolation import Movie
+from hpcmfp.percolation import Lattice, Model, Movie, Simulator
 from hpcmfp.readers.movies import read_movie
 from hpcmfp.studies.evidence.movies.simulation import write_movie
 from scripts.benchmarks.kernel import literal_seconds
 from scripts.benchmarks.literal import Literal
-from scripts.benchmarks.movies import CELL, models, simulated
+from scripts.benchmarks.movies import CELL, models, simulated, true_field
 from scripts.benchmarks.processes import hpcmfp, json_of
 from scripts.benchmarks.whole_movie import MESSY, messy_movie
 
 REFERENCES = Path("../shared/reference/sip").resolve()
+TALL_CELL = Lattice((1200, 250), [1185, 125])  # whose top the gas does not reach
 
 
-def write_config(folder: Path, movie: Path | Movie, model: dict[str, Any]) -> Path:
+def write_config(folder: Path, movie: Path | Movie, model: dict[str, Any], lattice: Lattice = CELL) -> Path:
     if isinstance(movie, Movie):
         write_movie(folder / "movie.npz", movie)
     path = str(movie) if isinstance(movie, Path) else "movie.npz"
-    config = {"seed": 1, "movie": {"path": path, "source": [235, 125]}, "model": model}
+    config = {"seed": 1, "movie": {"path": path, "source": list(lattice.position(lattice.sources[0]))}, "model": model}
     (folder / "study.toml").write_text(tomli_w.dumps(config))
     return folder / "study.toml"
 
 
-def run(name: str, movie: Path | Movie, **model: Any) -> float:
+def run(name: str, movie: Path | Movie, lattice: Lattice = CELL, **model: Any) -> float:
     """Returns the CPU seconds."""
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch) / "store"
-        usage = hpcmfp("run", write_config(Path(scratch), movie, model), "--out", store, "--workers", 1)
+        usage = hpcmfp("run", write_config(Path(scratch), movie, model, lattice), "--out", store, "--workers", 1)
         result, status = json_of("report", store), json_of("status", store)
     print(f"{name}, {result['events']:,} events: {usage}; critical path {status['critical_path_seconds']:.1f} s")
     for found in result["models"]:
@@ -66,8 +67,10 @@ def pinned() -> None:
 
 
 def scaling() -> None:
-    for events in 600, 6000:
-        run("atomic growth", simulated([1] * events, 1, reinvasion=False), reinvasion=False)
+    for name, lattice in ("growth in the paper's cell", CELL), ("growth in a tall cell", TALL_CELL):
+        simulator = Simulator(lattice, Model(reinvasion=False), true_field(1, lattice))
+        for events in 600, 6000:
+            run(name, simulator.run([1] * events, 1), lattice, reinvasion=False)
 
 
 def messy() -> None:

@@ -34,6 +34,7 @@ def test_the_default_converges_on_the_reference_movie(shared):
     assert (result["method"], result["best"], result["converged"]) == ("annealed", 15, True)
     for model, expected in zip(result["models"], reference["log_evidence"], strict=True):
         assert abs(model["log_evidence"] - expected) < model["uncertainty"] < 3
+    assert result["models"][1]["windows"] > 1
 
 
 @pytest.mark.slow
@@ -41,7 +42,7 @@ def test_reinvasion_does_not_lock_in_a_poor_mode(shared):
     """Version 0.1 called -1444.2 +/- 2.7 converged, which is 19 nats under the lower bound."""
     bounds = write_reference_study(shared / "reference/sip/pinned/reinvasion-atomic-400.npz", "c = 15")
     (found,) = result_of("store", "--set", "estimator.tolerance=8")["models"]
-    assert found["converged"] and found["windows"] > 1
+    assert found["converged"]
     assert bounds["lower"] - found["uncertainty"] < found["log_evidence"] < bounds["upper"] + found["uncertainty"]
 
 

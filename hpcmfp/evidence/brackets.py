@@ -117,7 +117,7 @@ class Measure(NamedTuple):
     lag: float
     variance: float
     chains: int
-    shortfall: float  # below the pilots and the passes up
+    shortfall: float  # what the pilots and earlier rounds show that it may still lack
 
     @classmethod
     def of(cls, pilots: np.ndarray, brackets: Sequence[Bracket]) -> "Measure":
@@ -125,9 +125,15 @@ class Measure(NamedTuple):
         value = float(acceptance_ratio(latest.up, latest.down))
         highest = max(log_mean_exp(weights) for weights in (pilots, *(bracket.up for bracket in brackets)))
         lag = latest.lag
-        if len(brackets) > 1:  # Rounds stop at a low lag, so one that has fallen faster than 1 / sweeps is partly luck.
-            lag = max(lag, (lag + brackets[-2].lag * brackets[-2].sweeps / latest.sweeps) / 2)
-        return cls(value, lag, latest.variance, len(latest.up), shortfall(value, highest))
+        below = shortfall(value, highest)
+        if len(brackets) > 1:
+            before = brackets[-2]
+            # Rounds stop at a low lag, so one that has fallen faster than 1 / sweeps is partly luck.
+            lag = max(lag, (lag + before.lag * before.sweeps / latest.sweeps) / 2)
+            # A rise past the last uncertainty shows chains on their way to the posterior, which may go on rising.
+            allowed = uncertainty(np.array([before.lag]), len(before.up), before.variance)
+            below += max(value - float(acceptance_ratio(before.up, before.down)) - allowed, 0.0)
+        return cls(value, lag, latest.variance, len(latest.up), below)
 
 
 def uncertainty(lags: np.ndarray, chains: np.ndarray | int, variances: np.ndarray | float = 0.0) -> float:

@@ -35,3 +35,11 @@ def test_a_lag_that_falls_by_luck_is_held_up_by_the_round_before():
     before, lucky = normal_bracket(random, -7, 40), normal_bracket(random, -7, 1)._replace(sweeps=384)
     assert Measure.of(np.array([-99.0]), [lucky]).lag < 2
     assert Measure.of(np.array([-99.0]), [before, lucky]).lag > 4
+
+
+def test_an_estimate_that_rose_past_its_last_uncertainty_is_not_trusted():
+    random = np.random.default_rng(0)
+    before = normal_bracket(random, -200, 10)
+    steady, risen = (normal_bracket(random, truth, 2)._replace(sweeps=480) for truth in (-200, -150))
+    assert Measure.of(np.array([-999.0]), [before, steady]).shortfall == 0
+    assert Measure.of(np.array([-999.0]), [before, risen]).shortfall > 35

@@ -67,7 +67,7 @@ def needed_sweeps(progress: Progress, chains: int, tolerance: float) -> np.ndarr
 def next_round(progress: Progress, chains: int, tolerance: float, may_drop: bool = True) -> NextRound:
     """From far away go only part of the way, since each round improves the next one's start and forecast.
 
-    Only longer passes lower the bias, so a last round for a wide tolerance drops a quarter of the chains if that is less
+    Only longer passes lower the bias, so a last round for a wide tolerance drops a quarter of the chains if that saves
     work. Two chains would be too few, as one pass that strays then doubles the lag.
     """
     counts = [chains, chains - chains // 4] if may_drop and tolerance >= _WIDE_TOLERANCE else [chains]

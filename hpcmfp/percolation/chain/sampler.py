@@ -39,7 +39,7 @@ _LARGEST_C = 1e12  # that is finite. Beyond it, the products of `pressures` woul
 MEMORY = 40.0  # steps
 _LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer one grows with fewer sweeps
 # With losses, paths must cross impossible ones to get from one ordering to another. Without, swaps connect them all.
-_EARLY_FAULT_COST = 13.0  # nats. Both 5 and 20 annealed gaps of 20 steps worse
+_EARLY_FAULT_COST = 13.0  # nats. Both 4 and 20 annealed gaps of 20 steps worse
 _BLOCKED_WEIGHT_WITH_LOSSES = 1.0  # from 0.3 to 4 did alike
 _BLOCKED_WEIGHT = 0.02
 _EARLY_SLACK = 2.0  # in spreads of T_t. From 1 to 3 halved the lag of an atomic movie

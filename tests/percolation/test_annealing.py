@@ -74,7 +74,7 @@ def test_annealing_agrees_with_brute_force(settings, fields):
 def test_a_base_far_from_the_posterior_leaves_the_estimate_unbiased(settings):
     target, scorer = target_of(Model(c=5, alpha=0.85, **settings), [1] * 9 + [3, 1, 2], gaps=3)
     draws = np.random.default_rng(0).beta(2, 4, (target.blocks, 32))
-    base, random = Base.fit(target.blocks, np.arange(target.blocks), draws), key()
+    base, random = Base.fit(target.blocks, np.arange(target.blocks), draws, 0.2), key()
     assert_agree([grown(target, random, base) for _ in range(200)], scorer.log_likelihood(range(600_000)))
 
 

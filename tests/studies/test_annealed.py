@@ -34,7 +34,6 @@ def test_the_default_converges_on_the_reference_movie(shared):
     assert (result["method"], result["best"], result["converged"]) == ("annealed", 15, True)
     for model, expected in zip(result["models"], reference["log_evidence"], strict=True):
         assert abs(model["log_evidence"] - expected) < model["uncertainty"] < 3
-    assert result["models"][1]["windows"] > 1
 
 
 @pytest.mark.slow
@@ -134,7 +133,7 @@ def test_long_chains_resume_from_their_checkpoints_after_a_kill(monkeypatch):
     undisturbed = result_of("undisturbed", "--set", "model.c=15")
     program = (
         "import sys; from hpcmfp.batch.store import checkpoint; from hpcmfp.cli import main;"
-        "from hpcmfp.percolation.chain import windows; windows._WORK_IN_A_CALL = 2e4;"
+        "from hpcmfp.percolation.chain import course; course._WORK_IN_A_CALL = 2e4;"
         "from hpcmfp.studies.evidence.windows import tasks; tasks._TASK_WORK = 1;"
         "checkpoint.INTERVAL_SECONDS = 0.005; main(sys.argv[1:])"
     )

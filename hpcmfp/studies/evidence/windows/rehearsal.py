@@ -19,7 +19,7 @@ from hpcmfp.studies.evidence.windows.tasks import outputs_for, random_state
 _SHARES = 0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 1.0  # of the windows, from the emptiest. The crowded ones cost most
 _UNHURRIED_STEPS = 1000  # a longer movie's sketch and pilots get fewer sweeps, so that a plan stays quick
 _TIMED_WORK = 1e6  # moves
-_MOST_SWEEP_WORK = 2e5  # of a window that is tried. For dearer ones, these fit the benchmarks' first brackets:
+_MOST_SWEEP_WORK = 1e5  # of a window that is tried. For dearer ones, these fit the benchmarks' first brackets:
 _LAG_FOR_CROWDING = 0.01  # nats
 _COST_OF_A_STEP = 4.0  # nats
 

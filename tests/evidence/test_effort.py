@@ -13,8 +13,11 @@ WINDOW = st.tuples(st.floats(0, 500), st.sampled_from([3, 4]), st.floats(10, 1e5
 def test_the_sweeps_asked_for_meet_the_tolerance(windows, tolerance):
     lags, measured, work = np.transpose(windows)
     sweeps = np.full(len(lags), 96)
-    following, chains, is_last = next_round(Progress(lags, sweeps, measured, work), 4, tolerance)
+    progress = Progress(lags, sweeps, measured, work)
+    needed = needed_sweeps(progress, 4, tolerance)
+    following, chains, is_last = next_round(progress, 4, tolerance)
     is_run = following > sweeps
+    assert uncertainty(lags * sweeps / needed, np.where(needed > sweeps, 4, measured)) <= tolerance
     assert ((following == sweeps) | ((1.3 * sweeps <= following) & (following <= 8 * sweeps))).all()
     assert chains == 4 or (chains == 3 and is_last and tolerance >= 6)
     assert not is_last or uncertainty(lags * sweeps / following, np.where(is_run, chains, measured)) <= tolerance

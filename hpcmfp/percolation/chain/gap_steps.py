@@ -49,7 +49,7 @@ from hpcmfp.percolation.rules import DETACHED
 
 SCREENING, SCORING, RECORDING, DRAWING = range(4)  # what `evaluate` does with a path. DRAWING records it too
 
-_SCREEN = 3.0  # nats for each further step that is blocked. Any price is valid, and this is below the usual cost
+_SCREEN = 1.0  # nats for each further step that is blocked. Any price is valid, but 3 kept paths from crossing faults
 
 # At beta = 0, options have these weights, which are near their usual shares of the posterior.
 _BASE_WEIGHTS = 1.0, 0.1, 0.01  # SOURCE, MOBILE, STRAY
@@ -220,7 +220,7 @@ def evaluate(
 ) -> float:
     """The annealed log weight of the gap's steps first:stop, counted from its start. It fills the TRIED rows.
 
-    Most proposals block a step. SCREENING gives up at once on nearly all of those, and returns -inf. It makes up for
+    Most proposals block a step. SCREENING gives up early on most of those, and returns -inf. It makes up for
     that in the weight of the others (delayed acceptance).
     """
     graphs = space.graphs

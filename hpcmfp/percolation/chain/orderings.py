@@ -171,8 +171,13 @@ def _is_same(path: np.ndarray, other: np.ndarray, first: int, stop: int) -> bool
 
 
 @inline
+def _bursts_in_a_visit(gap: Any) -> int:
+    return 2 * max(gap.invasions - 2, 0)
+
+
+@inline
 def shifts_in_a_visit(gap: Any) -> int:
-    return (gap.invasions - 1) * min(1 + 2 * gap.losses, _MOST_SHIFTS) + max(gap.invasions - 2, 0)
+    return (gap.invasions - 1) * min(1 + 5 * gap.losses, _MOST_SHIFTS) + _bursts_in_a_visit(gap)
 
 
 @inline
@@ -197,7 +202,7 @@ def visit(timeline: Timeline, law: Law, chain: Chain, space: Workspace, gap: Any
             task = SCREENING
             log_odds = 0.0
             kind = next_uniform(chain.random) * proposals
-            if kind < gap.invasions - 2:
+            if kind < _bursts_in_a_visit(gap):
                 first, stop = _propose_bursts(timeline, chain, space, gap)
             elif kind < shifts:
                 first, stop = _propose_shift(timeline, chain, space, gap)

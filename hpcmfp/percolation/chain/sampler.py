@@ -40,9 +40,9 @@ MEMORY = 40.0  # steps
 _LONG_STRETCH = 200  # steps. A sweep's cost grows as their square, so a longer one grows with fewer sweeps
 # With losses, paths must cross impossible ones to get from one ordering to another. Without, swaps connect them all.
 _EARLY_FAULT_COST = 13.0  # nats. Both 4 and 20 annealed gaps of 20 steps worse
-_BLOCKED_WEIGHT_WITH_LOSSES = 1.0  # from 0.3 to 4 did alike
+_BLOCKED_WEIGHT_WITH_LOSSES = 2.0  # from 1 to 4 did alike
 _BLOCKED_WEIGHT = 0.02
-_EARLY_SLACK = 2.0  # in spreads of T_t. From 1 to 3 halved the lag of an atomic movie
+_EARLY_SLACK = 1.5  # in spreads of T_t
 _LONG_AGO = -(2**30)
 _NOTHING = np.empty(0, np.int64)
 

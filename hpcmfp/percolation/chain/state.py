@@ -78,12 +78,12 @@ def fault_cost(law: Law, beta: float) -> float:
 
 @inline
 def slack_at(law: Law, beta: float) -> float:
-    """The miss of the rule that costs half its gain. It shrinks to nothing as beta rises.
+    """The miss of the rule that halves its credit. It shrinks to nothing as beta rises.
 
     A step follows the rule only if every old block allows it. Without slack, a chain gains nothing by mending one of
     two blocks that are in the way, and is caught in disorder long after that has become unlikely.
     """
-    return law.early_slack * (1 - beta) ** 16 + NO_SLACK
+    return law.early_slack * (1 - beta) ** 4 + NO_SLACK
 
 
 @inline
@@ -96,7 +96,8 @@ def rule_miss(lowest: float, highest: float, released: float) -> float:
 
 @inline
 def rule_term(gain: Any, miss: Any, slack: float) -> Any:
-    return gain * (slack / (slack + miss))
+    """The nearest miss gets half of the gain. With all of it, thresholds would tie, to be credited for either order."""
+    return gain / 2 * (slack / (slack + miss) + NO_SLACK / (NO_SLACK + miss))
 
 
 @inline

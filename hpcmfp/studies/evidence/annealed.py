@@ -17,7 +17,7 @@ from hpcmfp.studies.evidence import plain
 from hpcmfp.studies.evidence.problem import EvidenceProblem
 from hpcmfp.studies.evidence.refinement import Finding, Order, Refinement
 
-COMPUTATION = 4  # its version: chunks of another are never reused
+COMPUTATION = 5  # its version: chunks of another are never reused
 
 _SHARE_OF_DISTANCE = 0.05  # from the leader: by default, a model that is far behind needs no more precision
 _LEAST_BUDGET = 6e9  # moves

@@ -208,16 +208,10 @@ def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility
     return False
 
 
-@kernel
-def _run_gap(
-    cell: _Cell, steps: int, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
-) -> int:
-    """Fills `events`. Returns how many of them the steps made; the rest are lost at the gap's close."""
+@routine
+def _close_gap(cell: _Cell, stray: float, first_event: int) -> None:
+    """Lose blocks at random, and let all that the gap changed be changed again."""
     counts = cell.counts[0]
-    counts.events = taken = 0
-    while taken < steps and _step(cell, c, rule_probability, stray, mobility, reinvasion):
-        taken += 1
-    made = counts.events
     while stray and _random(cell) < stray:
         site = -1
         old = 0
@@ -228,12 +222,31 @@ def _run_gap(
         if site < 0:
             break
         _change(cell, site, False)
-    for event in cell.events[: counts.events]:
+    for event in cell.events[first_event : counts.events]:
         cell.phases[abs(event)] = GAS if event > 0 else WATER
         if event < 0:
             counts.water_left += 1
             _forget(cell)
-    return made
+
+
+@kernel
+def _run_gaps(
+    cell: _Cell, steps: np.ndarray, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
+) -> np.ndarray:
+    """Fills `events`. Returns for each gap where those of its steps end, and where the losses at its close do."""
+    counts = cell.counts[0]
+    ends = np.empty((len(steps), 2), np.int64)
+    for gap in range(len(steps)):
+        first_event = counts.events
+        taken = 0
+        while taken < steps[gap] and _step(cell, c, rule_probability, stray, mobility, reinvasion):
+            taken += 1
+        ends[gap, 0] = counts.events
+        _close_gap(cell, stray, first_event)
+        ends[gap, 1] = counts.events
+        if steps[gap] and counts.events == first_event:
+            return ends[:gap]
+    return ends
 
 
 class Simulator:
@@ -259,7 +272,7 @@ class Simulator:
         if model.reinvasion:
             terminal[sites] = break_ties(model.alpha * pressure + water, descending=True)  # Eq. 16 and 17
         ranked_sites = sites[np.argsort(entry[sites])]
-        ranks, cluster, frontier, surveyed, events = np.zeros((5, len(phases)), np.int64)
+        ranks, cluster, frontier, surveyed = np.zeros((4, len(phases)), np.int64)
         ranks[ranked_sites] = np.arange(len(sites))
         is_source = np.zeros(len(phases), bool)
         is_source[sources] = True
@@ -276,7 +289,7 @@ class Simulator:
             frontier=frontier,
             tree=np.zeros(2 << len(sites).bit_length()),
             surveyed=surveyed,
-            events=events,
+            events=np.empty(0, np.int64),
             counts=np.zeros(1, _COUNTS),
         )
 
@@ -296,26 +309,22 @@ class Simulator:
         """The same, with a row for each step: the flat index of the block that it invades, and of that lost, or -1."""
         lattice = self.lattice
         model = self.model
-        cell = self._cell
         first = lattice.sources if initial is None else np.union1d(np.flatnonzero(initial), lattice.sources)
+        possible_steps = np.clip(steps, 0, lattice.solid.size).astype(np.int64)
+        cell = self._cell._replace(events=np.empty(2 * possible_steps.sum() + len(first), np.int64))
         cell.phases[:] = lattice.phases(first)
         cell.tree[:] = cell.surveyed[:] = cell.counts[:] = 0
         cell.counts["survey"] = 1
         cell.counts["water_left"] = (cell.phases != SOLID).sum() - len(first)
         cell.counts["key"] = stream_key(seed, Stream.SIMULATED_STEPS)
         settings = model.c, model.rule_probability, model.stray_rate, model.mobility, model.reinvasion
-        gaps = [np.empty(0, np.int64)]
-        in_order = [np.empty(0, np.int64)]
-        for count in steps:
-            made = _run_gap(cell, count, *settings)
-            changes = cell.events[: cell.counts["events"][0]].tolist()
-            if count and not changes:
-                break
-            in_order.append(cell.events[:made].copy())
-            gaps.append(np.array(sorted(changes, key=abs), np.int64))
-        events = np.concatenate(gaps)
-        movie = Movie(lattice.shape, first, np.cumsum(list(map(len, gaps))), lattice.blocks(np.abs(events)), events > 0)
-        made_events = np.concatenate(in_order)
+        step_ends, gap_ends = _run_gaps(cell, possible_steps, *settings).T
+        starts = np.append(0, gap_ends)
+        in_order = cell.events[: starts[-1]]
+        gaps = np.repeat(np.arange(len(gap_ends)), np.diff(starts))
+        events = in_order[np.lexsort([np.abs(in_order), gaps])]
+        movie = Movie(lattice.shape, first, starts, lattice.blocks(np.abs(events)), events > 0)
+        made_events = in_order[np.arange(len(in_order)) < step_ends[gaps]]
         invades = made_events > 0
         ordering = np.full((invades.sum(), 2), -1)
         ordering[np.cumsum(invades) - 1, 1 - invades] = lattice.blocks(np.abs(made_events))

@@ -91,6 +91,12 @@ def test_cluttered_cells_equal_brute_force(shape, variant, steps, seed):
     check_against_definition(EVERYTHING, lattice, *VARIANTS[variant], steps, seed, initial)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_baseline_by_age_equals_brute_force_though_it_weighs_each_block_once(variant):
+    rule = BASELINES["growth by age"]
+    check_against_definition(rule, Lattice((9, 8), [3, 2]), *VARIANTS[variant], [3, 2, 0, 1, 3, 2, 1, 1, 2, 1], seed=3)
+
+
 def test_weights_beyond_the_range_of_a_float_are_exact(monkeypatch):
     def steep(block, beta):
         return 1e5 + 900 * beta * block.age + 0.5 * block.column

@@ -187,8 +187,11 @@ class GrowthRule:
         return movie
 
 
+@dataclass(frozen=True)
 class ArrayRule(GrowthRule):
     """One whose function is known to be sound, and to work on arrays too. Scoring it compiles nothing."""
+
+    ages_alike: bool = False  # whether adding the same to every block's age leaves their odds as they are
 
     def tabulator(self) -> Tabulator:
         def log_weights(blocks: np.ndarray, ages: np.ndarray, parameters: np.ndarray, _: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from hpcmfp.percolation.fields import Fields
 from hpcmfp.percolation.growth.integration import Integral, integrate
 from hpcmfp.percolation.growth.layout import Layout
 from hpcmfp.percolation.growth.orderings import NO_PATH, Beams, add_gaps
-from hpcmfp.percolation.growth.rule import LOSS_PROBABILITY, NO_THRESHOLDS, GrowthRule, Tabulator
+from hpcmfp.percolation.growth.rule import LOSS_PROBABILITY, NO_THRESHOLDS, ArrayRule, GrowthRule, Tabulator
 from hpcmfp.percolation.growth.steps import LOSS_ROW
 from hpcmfp.percolation.growth.weights import Census, Weights
 from hpcmfp.percolation.laws import LAW_ROWS, law, log_stray_losses
@@ -56,7 +56,7 @@ class RuleScorer:
         self.layout = layout
         self.model = model
         self.fields = fields
-        self.census = Census(layout, rule.reads)
+        self.census = Census(layout, rule.reads, isinstance(rule, ArrayRule) and rule.ages_alike)
         self._settings = [limits.name for limits in ranges]
         self.priors = dict(rule.prior) | {limits.name: limits for limits in ranges}
         if layout.gaps.reinvasion:

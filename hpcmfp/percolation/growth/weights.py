@@ -99,8 +99,10 @@ def _add_stays(stays: Stays, first: int, last: int, table: np.ndarray, first_row
 class Census:
     """Sorts the blocks of a layout into the kinds that a rule with these attributes can tell apart."""
 
-    def __init__(self, layout: Layout, reads: frozenset[str]) -> None:
+    def __init__(self, layout: Layout, reads: frozenset[str], ages_alike: bool = False) -> None:
+        """With `ages_alike`, a block is weighed at the age that it would have in the last gap, and so only once."""
         self._reads_age = "age" in reads
+        self._last_gap = layout.gaps.records["number"].max(initial=0) if ages_alike else None
         self._counts_neighbours = "gas_neighbours" in reads
         self._find_places(layout, reads)
         self._sort_singles(layout)
@@ -132,6 +134,10 @@ class Census:
         blocks[:, AGE] = first_ages
         return Kinds(blocks, ages, blocks[:, THRESHOLD].astype(np.int64))
 
+    def _clock(self, gaps: np.ndarray) -> np.ndarray:
+        """The gaps at which ages are taken."""
+        return gaps if self._last_gap is None else np.full_like(gaps, self._last_gap)
+
     def _sort_singles(self, layout: Layout) -> None:
         gaps = layout.gaps.records
         gained, lost = layout.single_changes.T * self._counts_neighbours
@@ -142,7 +148,7 @@ class Census:
         shifts = np.arange(len(singles)) - self._first_variants[singles]
         keys = self._keys(stints, layout.stints["gas_neighbours"][stints] + shifts)
         numbers = gaps["number"].repeat(gaps["singles"])[singles]
-        ages = np.maximum(numbers - layout.stints["since"][stints], 0) * self._reads_age
+        ages = (self._clock(numbers) - np.minimum(layout.stints["since"][stints], numbers)) * self._reads_age
         limit = ages.max(initial=0) + 1
         distinct, self._variants = np.unique(keys * limit + ages, return_inverse=True)
         self.singles = self._kinds(distinct // limit, distinct % limit, np.ones(len(distinct), np.int64))
@@ -153,14 +159,16 @@ class Census:
         order = np.argsort(keys, kind="stable")
         distinct, firsts, kinds = np.unique(keys[order], return_index=True, return_inverse=True)
         since = layout.stints["since"][spans.sites[order]] * self._reads_age
-        gaps = layout.position_gaps * self._reads_age
+        gaps = self._clock(layout.position_gaps) * self._reads_age
         youngest = np.minimum.reduceat(gaps[spans.starts[order]] - since, firsts)
         oldest = np.maximum.reduceat(gaps[spans.stops[order] - 1] - since, firsts)
         self.bulks = self._kinds(distinct, youngest, oldest - youngest + 1)
         self._first_rows = np.append(0, np.cumsum(self.bulks.ages))
         self._first_stays = np.append(firsts, len(keys))
-        rows = (self._first_rows[:-1] - youngest)[kinds] - since
-        self.stays = Stays(spans.starts[order], spans.stops[order], rows, gaps, self._reads_age)
+        rows = (self._first_rows[:-1] - youngest)[kinds] - since + (self._last_gap or 0)
+        self.stays = Stays(
+            spans.starts[order], spans.stops[order], rows, gaps, self._reads_age and self._last_gap is None
+        )
 
     def pieces(self, columns: int) -> list[tuple[Kinds, int, int, int]]:
         """The bulks' kinds, in tables of a bearable size. Each comes with its range of stays, and its first row."""

@@ -45,7 +45,7 @@ _PRIOR = {"beta": _StandardNormal()}
 
 BASELINES: dict[str, GrowthRule] = {
     "uniform growth": ArrayRule(_uniform),
-    "growth by age": ArrayRule(_by_age, _PRIOR),
+    "growth by age": ArrayRule(_by_age, _PRIOR, ages_alike=True),
     "growth by gas neighbours": ArrayRule(_by_gas_neighbours, _PRIOR),
     "growth by depth": ArrayRule(_by_depth, _PRIOR),
 }

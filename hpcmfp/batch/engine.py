@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,6 +42,10 @@ class _ChunkWriter:
         checkpoint = Checkpoint(self.store.checkpoint_file(work.group, rows), lambda: worker.status in closing)
         self.store.write(work, rows, work.compute(rows, checkpoint))
         checkpoint.discard()
+
+
+def _call_one(tasks: Sequence[Callable[[], Any]], number: int) -> Any:
+    return tasks[number]()
 
 
 def _changed_at(path: Path) -> int | None:
@@ -126,6 +131,10 @@ class Engine:
     def map(self, label: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """[function(item) for item in items], as tasks that the dashboard shows under `label`."""
         return self._run(label, function, items) if len(items) else []
+
+    def call_each(self, label: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """[task() for task in tasks], for tasks that share large inputs. Each worker is sent those only once."""
+        return self.map(label, partial(_call_one, tasks), range(len(tasks)))
 
     def _run(
         self,

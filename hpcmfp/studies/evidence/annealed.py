@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from itertools import count
-from operator import call
 
 import numpy as np
 
@@ -175,7 +174,7 @@ def estimate(problem: EvidenceProblem, engine: Engine) -> list[Finding]:
 
     refined = {model: refinement for model, refinement in refinements.items() if not standings.keeps_plain(model)}
     closing = {model: refinement.closing_tasks(store) for model, refinement in refined.items()}
-    results = iter(engine.map("posterior", call, [task for tasks in closing.values() for task in tasks]))
+    results = iter(engine.call_each("posterior", [task for tasks in closing.values() for task in tasks]))
     computed = standings.plain | {
         model: refinement.finding([next(results) for _ in closing[model]])._replace(source=refinement)
         for model, refinement in refined.items()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -162,7 +161,7 @@ def check(problem: PercolationProblem, findings: Sequence[Finding], engine: Engi
         [partial(runs.repeat, some.tolist()) for some in np.array_split(np.arange(_RUNS), _RUN_TASKS)] if runs else [],
         _prediction_tasks(problem, leader, findings[leader], runs, engine.store) if runs else [],
     ]
-    results = iter(engine.map("checks", call, [task for tasks in groups for task in tasks]))
+    results = iter(engine.call_each("checks", [task for tasks in groups for task in tasks]))
     (of_baselines,), repeats, shares = ([next(results) for _ in tasks] for tasks in groups)
 
     found = _baselines(problem, findings[leader], of_baselines) | _prediction(problem, shares)

@@ -58,14 +58,16 @@ class Bracket(NamedTuple):
         seen = max(np.sqrt(1 + mean_square) - 1, by_stage / 2)
         return float(seen + min(2 * seen, _UNSEEN_LAG * FIRST_SWEEPS / self.sweeps))
 
-    def survivors(self, random: np.random.Generator) -> np.ndarray:
+    @property
+    def survivors(self) -> np.ndarray:
         """For each chain, the pass whose posterior state it goes on from, as a flat index of (chain, up or down).
 
-        It takes its better mode, by replica exchange (Ballard and Jarzynski 2009). A pass down from the posterior
-        seldom ends far below the evidence, so a chain whose passes both do is in a poor mode, and joins the best.
+        From any beta on, a pass down from the posterior should gain more than a pass up. If it gains less, the pass up
+        has found the better state. A chain whose passes both end far below the evidence joins the best chain.
         """
         chains = np.arange(len(self.up))
-        passes = 2 * chains + (self.up - self.down < np.log(random.random(len(chains))))
+        lead_of_up = np.cumsum((self.gains[:, 0] - self.gains[:, 1])[:, ::-1], axis=1)
+        passes = 2 * chains + (lead_of_up.max(axis=1) < 0)
         poor = np.maximum(self.up, self.down) < acceptance_ratio(self.up, self.down) - 1
         return passes[np.where(poor, (self.up + self.down).argmax(), chains)]
 

@@ -43,3 +43,12 @@ def test_an_estimate_that_rose_past_its_last_uncertainty_is_not_trusted():
     steady, risen = (normal_bracket(random, truth, 2)._replace(sweeps=480) for truth in (-200, -150))
     assert Measure.of(np.array([-999.0]), [before, steady]).shortfall == 0
     assert Measure.of(np.array([-999.0]), [before, risen]).shortfall > 35
+
+
+def test_a_chain_goes_on_from_its_pass_up_if_that_ends_in_a_better_state():
+    """Even if the pass up lagged so much on its way that it gained far less in all."""
+    gains = np.zeros((4, 2, STAGES))
+    gains[:, 0] = -0.5
+    gains[:, 1] = 0.5
+    gains[2, 0, -3:] = 2
+    assert Bracket(96, first_schedule(), gains).survivors.tolist() == [1, 3, 4, 7]

@@ -204,7 +204,7 @@ class WindowRefinement:
                     f"The store's {group} was begun under other settings. Repeat those, or use a new --out."
                 )
             record.brackets.append(Bracket(sweeps, record.schedule, gains[rows].reshape(order["chains"], 2, -1)))
-            survivors = record.brackets[-1].survivors(np.random.default_rng(self._random(6, sweeps, number)))
+            survivors = record.brackets[-1].survivors
             record.rows = Rows(group, rows.start, passes, tuple(np.resize(survivors, self.chains).tolist()))
             record.summary = summary[rows][survivors]
             record.measure = Measure.of(record.pilots, record.brackets)

@@ -22,9 +22,9 @@ _MOST_WINDOWS = 256  # each of which stores states of the whole movie
 # one long rise of the thresholds, which windows cannot build: they came out 800 nats low on 6,000 steps. A larger c has
 # many modes, which short windows sort out one by one, in under half the time.
 _FORGETFUL_C, _USUAL_C = 1.5, 15
-# Of a window's steps. A rising finger stays below this, and gas that fills a space is above it. A window that has grown
+# Of a window's steps. A rising plume stays below this, and gas that fills a space is above it. A window that has grown
 # long is allowed less, since it holds up the run whether or not it is cut from the one before.
-_MOST_EXCESS = 0.06
+_MOST_EXCESS = 0.15
 
 
 class Marks(NamedTuple):

@@ -1,6 +1,7 @@
 """A Markov chain over the entry pressures and the orderings of one SIP model, driven from Python."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -107,7 +108,7 @@ class Target:
         """Whether most fields make the movie impossible."""
         return self.model.c == np.inf or (self.timeline.reinvasion and self.model.rule_probability == 1)
 
-    @property
+    @cached_property
     def mean_wait(self) -> float:
         """The steps that a block bears on."""
         runs = self.timeline.runs
@@ -214,6 +215,7 @@ class Sampler:
             changed_before=np.empty(len(timeline.event_rows), np.int64),
             runs=np.zeros(2 * target.blocks, np.int64),
             reach=np.zeros(target.blocks, np.int64),
+            touched=np.zeros(target.blocks, bool),
         )
         self._scratch = Workspace.of(timeline), _proposals(target.blocks, target.steps)
 
@@ -232,8 +234,8 @@ class Sampler:
     ) -> tuple[np.ndarray, np.ndarray]:
         target = self.target
         # One old block can decide the rule of a step, and a growing movie must clear old blocks out of its way.
-        fading = 1.0 if target.timeline.reinvasion or len(stretches) > 1 else 2.0
-        pace = Pace(float(memory), 1.0, fading) if target.known is None else Pace(1.0, 0.0, fading)
+        fades_fast = not (target.timeline.reinvasion or len(stretches) > 1)
+        pace = Pace(float(memory), 1.0, fades_fast) if target.known is None else Pace(1.0, 0.0, fades_fast)
         starts = np.append(0, np.cumsum(list(map(len, schedules))))
         draws = np.empty((draw_count, len(watched)))
         shared = target.timeline, self._law, target.prior, self.base, self.chain, self._activity, *self._scratch

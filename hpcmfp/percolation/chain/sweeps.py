@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcmfp.numerics.counter_random import next_uniform
-from hpcmfp.numerics.jit import inline, kernel, routine, whole
+from hpcmfp.numerics.jit import inline, kernel, routine, unsigned, whole
 from hpcmfp.numerics.lanes import LANES
 from hpcmfp.percolation.chain.base import Base, Prior, log_density
 from hpcmfp.percolation.chain.orderings import shifts_in_a_visit, toggles_in_a_visit, visit
@@ -30,6 +30,7 @@ _STEP_WORK = 0.02  # and each step
 _CHEAP_MOVE = 8.0  # a block that costs more to move, for each of its events, is visited less often
 _IDLE_WORTH = 0.2  # in events, of a block that only waits
 _PATH_SHARE = 0.5  # of the sweeps that visit a gap. Both 0.12 and 2 gave more lag for the work
+_STALE_STEPS = 8  # while a movie grows, the rate of a block that it does not touch is worked out this often
 _OPTION_SHARE = 0.2  # of the sweeps that visit a gap whose path cannot change, to draw its options anew
 
 
@@ -42,12 +43,13 @@ class Activity(NamedTuple):
     changed_before: np.ndarray  # by event: what that was for its block, before its gap counted
     runs: np.ndarray  # by row: the count of runs that have begun
     reach: np.ndarray  # the steps in those runs, to their ends
+    touched: np.ndarray  # whether any of this has changed since the block's rate was worked out
 
 
 class Pace(NamedTuple):
     memory: float  # the steps before a stretch that count as recent
     field: float  # visits to each block in a sweep, 1 or 0
-    fading: float  # a waiting block's visits are this power of the share of its steps that are recent
+    fades_fast: bool  # a waiting block's visits are the share of its steps that are recent; if so, its square
 
 
 @routine
@@ -58,11 +60,13 @@ def _count_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, f
         run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
         activity.runs[row] += 1
         activity.reach[row % blocks] += run.stop - run.first
+        activity.touched[row % blocks] = True
     for event in range(gap.event, following.event):
         block = timeline.event_rows[event] % blocks
         activity.changed_before[event] = activity.changed[block]
         activity.changed[block] = following.step - 1
         activity.events[block] += 1
+        activity.touched[block] = True
 
 
 @routine
@@ -73,10 +77,12 @@ def _forget_gap(timeline: Timeline, chain: Chain, activity: Activity, gap: Any, 
         activity.runs[row] -= 1
         run = timeline.runs[timeline.run_starts[row] + activity.runs[row]]
         activity.reach[row % blocks] -= run.stop - run.first
+        activity.touched[row % blocks] = True
     for event in range(gap.event, following.event):
         block = timeline.event_rows[event] % blocks
         activity.changed[block] = activity.changed_before[event]
         activity.events[block] -= 1
+        activity.touched[block] = True
         chain.invasion_steps[event] = NONE
 
 
@@ -101,42 +107,66 @@ def _steps_borne(timeline: Timeline, activity: Activity, block: int, since: floa
     return recent, total
 
 
-@routine
-def _block_visits(timeline: Timeline, activity: Activity, stretch: Stretch, pace: Pace, visits: np.ndarray) -> float:
-    """The running sum of the visits that a sweep pays to the blocks, in the order of birth. Returns their work.
+@inline
+def _block_rate(
+    timeline: Timeline, activity: Activity, stretch: Stretch, pace: Pace, block: int
+) -> tuple[float, float]:
+    """The visits that a sweep pays to the block, and their work.
 
     A block matters to the stretch if it changed lately, or if much of what is known of it was learnt lately.
     """
+    recent, steps = _steps_borne(timeline, activity, block, stretch.first - pace.memory, stretch.stop)
+    runs = activity.runs[block] + activity.runs[block + len(activity.reach)]
+    cost = 2.5 + (runs * _RUN_WORK + steps * _STEP_WORK) * (1 + timeline.reinvasion)
+    rate = _recency(stretch.first - activity.changed[block], pace.memory)
+    share = recent / max(steps, 1)
+    rate = max(rate, share * share if pace.fades_fast else share)
+    rate *= pace.field * np.sqrt(min(_CHEAP_MOVE * (_IDLE_WORTH + activity.events[block]) / cost, 1.0))
+    return rate, rate * cost
+
+
+@routine
+def _block_visits(
+    timeline: Timeline,
+    activity: Activity,
+    stretch: Stretch,
+    pace: Pace,
+    all_stale: bool,
+    rates: np.ndarray,
+    visits: np.ndarray,
+) -> float:
+    """The running sum of the visits that a sweep pays to the blocks, in the order of birth. Returns their work."""
     total = work = 0.0
     for index in range(len(visits)):
-        block = timeline.by_birth[index]
-        recent, steps = _steps_borne(timeline, activity, block, stretch.first - pace.memory, stretch.stop)
-        runs = activity.runs[block] + activity.runs[block + len(activity.reach)]
-        cost = 2.5 + (runs * _RUN_WORK + steps * _STEP_WORK) * (1 + timeline.reinvasion)
-        rate = _recency(stretch.first - activity.changed[block], pace.memory)
-        share = recent / max(steps, 1)
-        rate = max(rate, share**pace.fading)
-        rate *= pace.field * np.sqrt(min(_CHEAP_MOVE * (_IDLE_WORTH + activity.events[block]) / cost, 1.0))
-        total += rate
-        work += rate * cost
+        block = unsigned(timeline.by_birth[index])
+        if all_stale or activity.touched[block]:
+            rates[index, 0], rates[index, 1] = _block_rate(timeline, activity, stretch, pace, whole(block))
+            activity.touched[block] = False
+        total += rates[index, 0]
+        work += rates[index, 1]
         visits[index] = total
     return work
 
 
+@inline
+def _gap_rate(timeline: Timeline, pace: Pace, gap: Any) -> tuple[float, float]:
+    """The visits that a sweep pays to the gap while it is recent, and their work."""
+    rate = _PATH_SHARE if pace.field else 1.0
+    if not shifts_in_a_visit(gap) + toggles_in_a_visit(timeline, gap):
+        rate = _OPTION_SHARE * (timeline.strays or timeline.mobility)
+    evaluated = (2 + toggles_in_a_visit(timeline, gap) / 2) * gap.invasions
+    evaluated += shifts_in_a_visit(gap) * np.log(gap.invasions)
+    return rate, rate * (5 + evaluated * (1.4 + gap.words / 6))
+
+
 @routine
-def _gap_visits(timeline: Timeline, stretch: Stretch, pace: Pace, visits: np.ndarray) -> float:
+def _gap_visits(timeline: Timeline, stretch: Stretch, pace: Pace, rates: np.ndarray, visits: np.ndarray) -> float:
     total = work = 0.0
     for index in range(len(visits)):
-        gap = timeline.gaps[index]
-        proposals = shifts_in_a_visit(gap) + toggles_in_a_visit(timeline, gap)
-        rate = _PATH_SHARE if pace.field else 1.0
-        if not proposals:
-            rate = _OPTION_SHARE * (timeline.strays or timeline.mobility)
-        rate *= _recency(stretch.first - gap.step, pace.memory)
-        evaluated = (2 + toggles_in_a_visit(timeline, gap) / 2) * gap.invasions
-        evaluated += shifts_in_a_visit(gap) * np.log(gap.invasions)
-        total += rate
-        work += rate * (5 + evaluated * (1.4 + gap.words / 6))
+        if rates[index, 0]:
+            recency = _recency(stretch.first - timeline.gaps[index].step, pace.memory)
+            total += recency * rates[index, 0]
+            work += recency * rates[index, 1]
         visits[index] = total
     return work
 
@@ -209,7 +239,11 @@ def anneal(
     A gap that is first reached at beta = 0 draws its path from the base.
     """
     gains = np.zeros(len(betas))
+    block_rates = np.zeros((len(chain.quantiles), 2))
     block_visits = np.empty(len(chain.quantiles))
+    gap_rates = np.empty((max(stretches[0, 1], stretches[-1, 1]), 2))
+    for number in range(len(gap_rates)):
+        gap_rates[number, 0], gap_rates[number, 1] = _gap_rate(timeline, pace, timeline.gaps[number])
     gap_visits = np.empty(len(timeline.gaps))
     chosen_gaps = np.empty(len(timeline.gaps), np.int64)
     uniforms = np.empty(2 * LANES)
@@ -229,8 +263,9 @@ def anneal(
             visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, False)
         newborn = _born_before(timeline, first)
         born = _born_before(timeline, stop)
-        sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, block_visits[:born])
-        sweep_work += _gap_visits(timeline, stretch, pace, gap_visits[:stop_gap])
+        all_stale = part == 0 or first // _STALE_STEPS != timeline.gaps[stretches[part - 1, 0]].step // _STALE_STEPS
+        sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, all_stale, block_rates, block_visits[:born])
+        sweep_work += _gap_visits(timeline, stretch, pace, gap_rates, gap_visits[:stop_gap])
 
         for sweep in range(beta_starts[part] + 1, beta_starts[part + 1]):
             stretch = Stretch(first, stop, betas[sweep], slack_at(law, betas[sweep]))

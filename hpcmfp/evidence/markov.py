@@ -69,22 +69,30 @@ class MarkovScorer:
         before, after = self._pairs[pair]
         return f"The transition from state {self._first_gaps[pair]} ({before}) to the next ({after})"
 
+    def _no_probability(self, pair: int, value: float) -> InputError:
+        advice = "" if self.model.log else " If it is a logarithm, pass log=True to MarkovModel."
+        return InputError(f"{self._name(pair)} returned {value}, which is no probability.{advice}")
+
     def log_transition(self, pair: int, parameters: dict[str, np.ndarray], members: int) -> np.ndarray:
         before, after = self._pairs[pair].copy()  # copies, in case the model changes its arguments
         parameters = {name: values.copy() for name, values in parameters.items()}
         try:
-            values = np.broadcast_to(np.asarray(self.model.transition(before, after, **parameters), float), members)
+            values = np.asarray(self.model.transition(before, after, **parameters), float)
+            if values.shape != (members,):
+                values = np.broadcast_to(values, members)
         except Exception as error:
             raise InputError(
                 f"{self._name(pair)} failed with {error!r}. It must take (before, after, **parameters), "
                 "each parameter an array over members, and return one value or one for each member."
             ) from error
-        valid = values < np.inf if self.model.log else (values >= 0) & (values < np.inf)
-        if not valid.all():
-            advice = "" if self.model.log else " If it is a logarithm, pass log=True to MarkovModel."
-            raise InputError(f"{self._name(pair)} returned {values[~valid][0]}, which is no probability.{advice}")
+        if not (highest := values.max(initial=0)) < np.inf:
+            raise self._no_probability(pair, highest)
+        if self.model.log:
+            return values
+        if (lowest := values.min(initial=0)) < 0:
+            raise self._no_probability(pair, lowest)
         with np.errstate(divide="ignore"):
-            return values if self.model.log else np.log(values)
+            return np.log(values)
 
     def log_likelihood(self, quantiles: np.ndarray) -> np.ndarray:
         """Eq. 7, for each row of quantiles."""
@@ -94,11 +102,13 @@ class MarkovScorer:
         """ln P of several sets of transitions, as (set, member). `counts` says how often each set holds each."""
         parameters = self.model.parameters(quantiles)
         totals = np.zeros((len(counts), len(quantiles)))
-        for pair in np.flatnonzero(counts.any(axis=0)).tolist():
+        rows = list(totals)
+        pairs = np.flatnonzero(counts.any(axis=0))
+        for pair, own_counts in zip(pairs.tolist(), counts[:, pairs].T.tolist(), strict=True):
             terms = self.log_transition(pair, parameters, len(quantiles))
-            for total, count in zip(totals, counts[:, pair], strict=True):
+            for total, count in zip(rows, own_counts, strict=True):
                 if count:
-                    total += count * terms
+                    total += terms if count == 1 else count * terms
         return totals
 
     def by_gap(self, quantiles: np.ndarray) -> np.ndarray:

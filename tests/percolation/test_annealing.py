@@ -12,6 +12,7 @@ from hpcmfp.percolation.chain import windows
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, draw_blocks, entry_pressures, quantiles_of
 from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.cuts import window_bounds
+from hpcmfp.percolation.chain.levels import levelled
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
@@ -194,6 +195,53 @@ def test_a_space_that_fills_is_cut_alike_for_every_c_that_minds_the_order():
     for c in 2, 5, 15:
         target = Target.of(plan, lay_out(plan), Model(c=c, reinvasion=False), Fields())
         assert np.diff(window_bounds(target))[-1] >= 800
+
+
+def filling(steps, seed, noise=None):
+    """A small closed cell, and the state that made its movie."""
+    lattice = Lattice((40, 100), [38, 50], block_mm=1.0)
+    model = Model(c=15, reinvasion=False)
+    fields = Fields(true_field(lattice), noise, seed=seed) if noise else Fields(seed=seed)
+    field = fields.member(model.medium, lattice, 0)
+    movie, ordering = Simulator(lattice, model, field).run_with_ordering([1] * steps, seed)
+    plan = make_plan(movie, lattice, model.rules)
+    target = Target.of(plan, lay_out(plan), model, fields)
+    return target, true_state(target, plan, field, ordering)
+
+
+def level_of(target, state):
+    """The median T_e of the last blocks to be invaded."""
+    thresholds = entry_pressures(target.prior, target.parts(state.astype(float))[0]) + target.prior.water
+    return np.median(thresholds[target.timeline.event_rows[-300:]])
+
+
+@pytest.mark.parametrize("noise", [None, 0.3])
+def test_levelling_leaves_the_true_field_alone_and_restores_one_that_was_pressed_down(noise):
+    target, truth = filling(1500, seed=1, noise=noise)
+    blocks = target.born_in(0, target.gaps)
+    quantiles = target.parts(truth)[0]
+    assert not levelled(target.prior, quantiles, blocks).is_needed
+
+    state = truth.copy()
+    pressed = target.parts(state)[0]
+    pressed **= 1.5
+    error = level_of(target, truth) - level_of(target, state)
+    assert levelled(target.prior, pressed, blocks).is_needed
+    for _ in range(10):
+        pressed[:] = levelled(target.prior, pressed, blocks).quantiles
+    assert abs(level_of(target, truth) - level_of(target, state)) < error / 3
+
+
+def test_a_pilot_finds_the_level_of_gas_that_fills_a_space(monkeypatch):
+    target, truth = filling(2000, seed=2)
+    window = Window(target, 0, target.gaps)
+
+    def error():
+        return level_of(target, window.pilot(target.from_the_prior(key()), key(1))["state"]) - level_of(target, truth)
+
+    assert abs(error()) < 0.2
+    monkeypatch.setattr(windows, "_LEVELLINGS", 0)
+    assert error() < -0.4
 
 
 def test_the_posterior_field_agrees_with_weighted_prior_draws():

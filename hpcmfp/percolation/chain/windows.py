@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES
+from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES, first_schedule
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, entry_pressures
 from hpcmfp.percolation.chain.course import SETTLING_DRAWS, Course, legs_of
 from hpcmfp.percolation.chain.cuts import evenly
+from hpcmfp.percolation.chain.levels import levelled
 from hpcmfp.percolation.chain.sampler import MEMORY, Sampler, Target
 
 Arrays = dict[str, Any]
@@ -28,9 +29,10 @@ _USUAL_WAIT = 200  # steps, on average. Longer waits make a sweep dearer, so pil
 _SKETCH_STEPS = 20  # in each stretch of a sketch
 _LEAST_PILOT_SWEEPS = 1600  # in all, since a short movie can afford them
 _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames that are yet to come
+_LEVELLINGS, _SWEEPS_BETWEEN_LEVELLINGS = 32, 20  # a closed cell of 6,000 steps needed about half as many
 _SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
 _POSTERIOR_DRAWS = 24
-_POSTERIOR_WORK = 3e6  # moves, and at least one sweep for each draw
+_POSTERIOR_WORK = 1e6  # moves, and at least one sweep for each draw
 _WORK_FOR_A_STEP = 8.0  # moves, in a sweep
 _STEPS_IN_REACH = 125
 
@@ -55,6 +57,22 @@ def sketch(target: Target, random: np.ndarray, effort: float = 1.0) -> np.ndarra
     sampler = Sampler(target, target.from_the_prior(random), random)
     sampler.grow(evenly(target, _SKETCH_STEPS), effort * _care(target).sketch_sweeps, _care(target).memory)
     return target.stored(sampler.state)
+
+
+def _at_its_level(sampler: Sampler, stop: int) -> Sampler:
+    """With the thresholds up to this gap at the posterior's level. A map of T_e would upset the re-invasion rule."""
+    target = sampler.target
+    if target.known is not None or target.timeline.reinvasion:
+        return sampler
+    blocks = target.born_in(0, stop)
+    if not levelled(target.prior, sampler.chain.quantiles, blocks).is_needed:
+        return sampler
+    for _ in range(_LEVELLINGS):
+        state = sampler.state
+        state[: target.blocks] = levelled(target.prior, sampler.chain.quantiles, blocks).quantiles
+        sampler = Sampler(target, state, sampler.chain.random)
+        sampler.anneal(0, stop, np.ones(_SWEEPS_BETWEEN_LEVELLINGS + 1))
+    return sampler
 
 
 def _thinned(draws: np.ndarray) -> np.ndarray:
@@ -114,6 +132,7 @@ class Window:
             sampler = Sampler(target, sampler.state, random)
         care = _care(target)
         gains = sampler.grow(np.arange(self.first, self.stop + 1), effort * care.pilot_sweeps, care.memory)
+        sampler = _at_its_level(sampler, self.stop)
         draws = sampler.watch(self.first, self.stop, 4 * SETTLING_DRAWS, self.watched, SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}
@@ -130,7 +149,7 @@ class Window:
         Returns the log weights up and down, for those gaps given the earlier ones.
         """
         sampler = Sampler(self.target, end, random, self._base(draws))
-        betas = np.linspace(0, 1, sweeps + 1) ** 2
+        betas = Course(True, first_schedule(), sweeps).betas
         down = -sampler.anneal(first, self.stop, betas[::-1]).sum()
         sampler.anneal(first, self.stop, np.zeros(sweeps // 8 + 1), memory=np.inf)  # so that the past forgets them
         return np.array([sampler.anneal(first, self.stop, betas).sum(), down])

@@ -12,7 +12,7 @@ from hpcmfp.percolation.chain import windows
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, draw_blocks, entry_pressures, quantiles_of
 from hpcmfp.percolation.chain.course import Course
 from hpcmfp.percolation.chain.cuts import window_bounds
-from hpcmfp.percolation.chain.levels import levelled
+from hpcmfp.percolation.chain.levels import is_off_level, levelled
 from hpcmfp.percolation.chain.reverse import reverse_log_weights, true_state
 from hpcmfp.percolation.chain.sampler import Sampler, Target
 from hpcmfp.percolation.chain.state import CONSTANT, TOTAL, WEIGHT_ROW
@@ -220,15 +220,15 @@ def test_levelling_leaves_the_true_field_alone_and_restores_one_that_was_pressed
     target, truth = filling(1500, seed=1, noise=noise)
     blocks = target.born_in(0, target.gaps)
     quantiles = target.parts(truth)[0]
-    assert not levelled(target.prior, quantiles, blocks).is_needed
+    assert not is_off_level(target.prior, quantiles, blocks)
 
     state = truth.copy()
     pressed = target.parts(state)[0]
     pressed **= 1.5
     error = level_of(target, truth) - level_of(target, state)
-    assert levelled(target.prior, pressed, blocks).is_needed
+    assert is_off_level(target.prior, pressed, blocks)
     for _ in range(10):
-        pressed[:] = levelled(target.prior, pressed, blocks).quantiles
+        pressed[:] = levelled(target.prior, pressed, blocks)
     assert abs(level_of(target, truth) - level_of(target, state)) < error / 3
 
 

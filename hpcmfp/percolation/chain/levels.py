@@ -22,35 +22,50 @@ _MOST_STRAIN = 0.5  # of one step, as a share of the distance between two thresh
 _FALSE_ALARMS = 1e-5  # of draws from the posterior
 
 
-class Levelling(NamedTuple):
-    quantiles: np.ndarray
-    is_needed: bool  # whether the thresholds were further off than those of a draw from the posterior would be
+class _Map(NamedTuple):
+    """A piecewise linear map of thresholds, by block."""
+
+    shifts: np.ndarray
+    strains: np.ndarray  # the slopes of the shifts
+    knots: int
+    chi_square: float  # twice the gain that it promises in ln of the prior
 
 
-def levelled(prior: Prior, quantiles: np.ndarray, blocks: np.ndarray) -> Levelling:
-    """One step of Fisher scoring, towards the piecewise linear map that makes these blocks' thresholds likeliest."""
-    all_pressures = entry_pressures(prior, quantiles)
+def _likeliest_map(prior: Prior, all_pressures: np.ndarray, blocks: np.ndarray) -> _Map:
+    """By one step of Fisher scoring. The lowest threshold and the highest stay where they are."""
     pressures = all_pressures[blocks]
     spread = prior.spread[blocks]
     deviates = np.log(pressures / prior.scale[blocks]) / spread
     thresholds = entry_threshold(pressures, prior.water[blocks])
 
-    count = min(len(blocks) // _BLOCKS_BETWEEN_KNOTS, _MOST_KNOTS)
-    knots = np.quantile(thresholds, np.linspace(0, 1, count + 2))
-    pieces = np.clip(knots.searchsorted(thresholds) - 1, 0, count)
-    hats = np.eye(count + 2)[:, 1:-1]  # at the knots; the ends stay where they are
-    slopes = (np.diff(hats, axis=0) / np.diff(knots)[:, None])[pieces]
-    values = hats[pieces] + slopes * (thresholds - knots[pieces])[:, None]
+    pieces = 1 + min(len(blocks) // _BLOCKS_BETWEEN_KNOTS, _MOST_KNOTS)
+    knots = np.unique(np.quantile(thresholds, np.linspace(0, 1, pieces + 1)))
+    piece = knots[1:-1].searchsorted(thresholds)
+    hats = np.eye(len(knots))[:, 1:-1]  # for each inner knot, a function that is 1 there and 0 at the others
+    hat_slopes = (np.diff(hats, axis=0) / np.diff(knots)[:, None])[piece]
+    hat_values = hats[piece] + hat_slopes * (thresholds - knots[piece])[:, None]
 
     freedom = np.minimum((deviates - BY_FAMILY[prior.family].least_deviate) / _EDGE, 1)
     freedom_slopes = (freedom < 1) / (_EDGE * spread * pressures)
-    shifts = freedom[:, None] * values
-    strains = freedom[:, None] * slopes + freedom_slopes[:, None] * values
-    density_slopes = -((deviates if prior.family == NORMAL else 1) / spread + 1) / pressures
-    scores = strains + density_slopes[:, None] * shifts
-
+    shifts = freedom[:, None] * hat_values
+    strains = freedom[:, None] * hat_slopes + freedom_slopes[:, None] * hat_values
+    log_density_slopes = -((deviates if prior.family == NORMAL else 1) / spread + 1) / pressures
+    scores = strains + log_density_slopes[:, None] * shifts
     heights = np.linalg.lstsq(scores, np.ones(len(blocks)))[0]
-    is_needed = count > 0 and chdtrc(count, (scores @ heights).sum()) < _FALSE_ALARMS  # Rao's score test
-    heights /= max(np.abs(strains @ heights).max() / _MOST_STRAIN, 1)
-    all_pressures[blocks] += shifts @ heights
-    return Levelling(quantiles_of(prior, all_pressures), is_needed)
+    return _Map(shifts @ heights, strains @ heights, len(heights), (scores @ heights).sum())
+
+
+def is_off_level(prior: Prior, quantiles: np.ndarray, blocks: np.ndarray) -> bool:
+    """Whether a map would gain far more for these blocks than in a draw from the posterior (Rao's score test)."""
+    if len(blocks) < _BLOCKS_BETWEEN_KNOTS:
+        return False
+    found = _likeliest_map(prior, entry_pressures(prior, quantiles), blocks)
+    return chdtrc(found.knots, found.chi_square) < _FALSE_ALARMS
+
+
+def levelled(prior: Prior, quantiles: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """The quantiles, after these blocks have gone some way to their level."""
+    pressures = entry_pressures(prior, quantiles)
+    found = _likeliest_map(prior, pressures, blocks)
+    pressures[blocks] += found.shifts / max(np.abs(found.strains).max() / _MOST_STRAIN, 1)
+    return quantiles_of(prior, pressures)

@@ -17,7 +17,7 @@ from hpcmfp.evidence.brackets import FIRST_SWEEPS, STAGES, first_schedule
 from hpcmfp.percolation.chain.base import PRIOR_SHARE, Base, entry_pressures
 from hpcmfp.percolation.chain.course import SETTLING_DRAWS, Course, legs_of
 from hpcmfp.percolation.chain.cuts import evenly
-from hpcmfp.percolation.chain.levels import levelled
+from hpcmfp.percolation.chain.levels import is_off_level, levelled
 from hpcmfp.percolation.chain.sampler import MEMORY, Sampler, Target
 
 Arrays = dict[str, Any]
@@ -57,22 +57,6 @@ def sketch(target: Target, random: np.ndarray, effort: float = 1.0) -> np.ndarra
     sampler = Sampler(target, target.from_the_prior(random), random)
     sampler.grow(evenly(target, _SKETCH_STEPS), effort * _care(target).sketch_sweeps, _care(target).memory)
     return target.stored(sampler.state)
-
-
-def _at_its_level(sampler: Sampler, stop: int) -> Sampler:
-    """With the thresholds up to this gap at the posterior's level. A map of T_e would upset the re-invasion rule."""
-    target = sampler.target
-    if target.known is not None or target.timeline.reinvasion:
-        return sampler
-    blocks = target.born_in(0, stop)
-    if not levelled(target.prior, sampler.chain.quantiles, blocks).is_needed:
-        return sampler
-    for _ in range(_LEVELLINGS):
-        state = sampler.state
-        state[: target.blocks] = levelled(target.prior, sampler.chain.quantiles, blocks).quantiles
-        sampler = Sampler(target, state, sampler.chain.random)
-        sampler.anneal(0, stop, np.ones(_SWEEPS_BETWEEN_LEVELLINGS + 1))
-    return sampler
 
 
 def _thinned(draws: np.ndarray) -> np.ndarray:
@@ -121,6 +105,21 @@ class Window:
         sweep_work = sampler.sweep_work(self.first, self.stop)
         return {"state": self.target.stored(state), "draws": _thinned(draws), "sweep_work": sweep_work}
 
+    def _at_its_level(self, sampler: Sampler, effort: float) -> Sampler:
+        """If the window's own thresholds are at the wrong level, move them together with all the earlier ones."""
+        target = self.target
+        if target.known is not None or target.timeline.reinvasion:  # a map of T_e would upset the re-invasion rule
+            return sampler
+        if not is_off_level(target.prior, sampler.chain.quantiles, target.born_in(self.first, self.stop)):
+            return sampler
+        blocks = target.born_in(0, self.stop)
+        for _ in range(math.ceil(effort * _LEVELLINGS)):
+            state = sampler.state
+            state[: target.blocks] = levelled(target.prior, sampler.chain.quantiles, blocks)
+            sampler = Sampler(target, state, sampler.chain.random)
+            sampler.anneal(0, self.stop, np.ones(_SWEEPS_BETWEEN_LEVELLINGS + 1))
+        return sampler
+
     def pilot(self, sketched: np.ndarray, random: np.ndarray, effort: float = 1.0) -> Arrays:
         """`gains` are the log weights of the gaps, whose sum is an unbiased estimate for the window."""
         target = self.target
@@ -132,7 +131,7 @@ class Window:
             sampler = Sampler(target, sampler.state, random)
         care = _care(target)
         gains = sampler.grow(np.arange(self.first, self.stop + 1), effort * care.pilot_sweeps, care.memory)
-        sampler = _at_its_level(sampler, self.stop)
+        sampler = self._at_its_level(sampler, effort)
         draws = sampler.watch(self.first, self.stop, 4 * SETTLING_DRAWS, self.watched, SETTLING_DRAWS)
         faults = sampler.faults(self.first, self.stop)
         return self._found(sampler, sampler.state, draws) | {"gains": gains, "faults": faults}

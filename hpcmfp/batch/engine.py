@@ -133,7 +133,7 @@ class Engine:
         return self._run(label, function, items) if len(items) else []
 
     def call_each(self, label: str, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        """[task() for task in tasks], for tasks that share large inputs. Each worker is sent those only once."""
+        """[task() for task in tasks], for tasks that only read large shared inputs. A worker is sent those once."""
         return self.map(label, partial(_call_one, tasks), range(len(tasks)))
 
     def _run(

@@ -62,8 +62,8 @@ class Bracket(NamedTuple):
     def survivors(self) -> np.ndarray:
         """For each chain, the pass whose posterior state it goes on from, as a flat index of (chain, up or down).
 
-        From any beta on, a pass down from the posterior should gain more than a pass up. If it gains less, the pass up
-        has found the better state. A chain whose passes both end far below the evidence joins the best chain.
+        From any beta on, a pass down from the posterior gains more than a pass up, on average. If it gains less, the
+        pass up has probably found as good a state. A chain whose passes both end far below the evidence joins the best.
         """
         chains = np.arange(len(self.up))
         lead_of_up = np.cumsum((self.gains[:, 0] - self.gains[:, 1])[:, ::-1], axis=1)

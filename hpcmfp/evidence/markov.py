@@ -114,5 +114,5 @@ class MarkovScorer:
     def by_gap(self, quantiles: np.ndarray) -> np.ndarray:
         """Its terms, as (member, gap)."""
         parameters = self.model.parameters(quantiles)
-        terms = [self.log_transition(pair, parameters, len(quantiles)) for pair in range(self.transitions)]
+        terms = [self.log_transition(pair, parameters, len(quantiles)).copy() for pair in range(self.transitions)]
         return np.transpose(terms)[:, self.pair_of_gap]

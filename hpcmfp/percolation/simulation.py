@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmfp.numerics.counter_random import Stream, stream_key, uniform
-from hpcmfp.numerics.jit import inline, kernel, routine
+from hpcmfp.numerics.jit import allocating, inline, kernel, routine
 from hpcmfp.numerics.records import record_type
 from hpcmfp.numerics.ties import break_ties
 from hpcmfp.percolation.fields import Fields
@@ -209,7 +209,7 @@ def _step(cell: _Cell, c: float, rule_probability: float, stray: float, mobility
 
 
 @routine
-def _close_gap(cell: _Cell, stray: float, first_event: int) -> None:
+def _close_gap(cell: _Cell, stray: float) -> None:
     """Lose blocks at random, and let all that the gap changed be changed again."""
     counts = cell.counts[0]
     while stray and _random(cell) < stray:
@@ -222,31 +222,45 @@ def _close_gap(cell: _Cell, stray: float, first_event: int) -> None:
         if site < 0:
             break
         _change(cell, site, False)
-    for event in cell.events[first_event : counts.events]:
+    for event in cell.events[: counts.events]:
         cell.phases[abs(event)] = GAS if event > 0 else WATER
         if event < 0:
             counts.water_left += 1
             _forget(cell)
 
 
+@allocating
+def _doubled(values: np.ndarray) -> np.ndarray:
+    longer = np.empty(2 * len(values), values.dtype)
+    for index in range(len(values)):
+        longer[index] = values[index]
+    return longer
+
+
 @kernel
 def _run_gaps(
     cell: _Cell, steps: np.ndarray, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
-) -> np.ndarray:
-    """Fills `events`. Returns for each gap where those of its steps end, and where the losses at its close do."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns all events in order; and for each gap, where those of its steps end, and those of its close."""
     counts = cell.counts[0]
+    events = np.empty(len(cell.events), np.int64)
     ends = np.empty((len(steps), 2), np.int64)
+    total = 0
     for gap in range(len(steps)):
-        first_event = counts.events
-        taken = 0
+        counts.events = taken = 0
         while taken < steps[gap] and _step(cell, c, rule_probability, stray, mobility, reinvasion):
             taken += 1
-        ends[gap, 0] = counts.events
-        _close_gap(cell, stray, first_event)
-        ends[gap, 1] = counts.events
-        if steps[gap] and counts.events == first_event:
-            return ends[:gap]
-    return ends
+        ends[gap, 0] = total + counts.events
+        _close_gap(cell, stray)
+        if steps[gap] and not counts.events:
+            return events[:total], ends[:gap]
+        if total + counts.events > len(events):
+            events = _doubled(events)
+        for event in cell.events[: counts.events]:
+            events[total] = event
+            total += 1
+        ends[gap, 1] = total
+    return events[:total], ends
 
 
 class Simulator:
@@ -272,7 +286,7 @@ class Simulator:
         if model.reinvasion:
             terminal[sites] = break_ties(model.alpha * pressure + water, descending=True)  # Eq. 16 and 17
         ranked_sites = sites[np.argsort(entry[sites])]
-        ranks, cluster, frontier, surveyed = np.zeros((4, len(phases)), np.int64)
+        ranks, cluster, frontier, surveyed, events = np.zeros((5, len(phases)), np.int64)
         ranks[ranked_sites] = np.arange(len(sites))
         is_source = np.zeros(len(phases), bool)
         is_source[sources] = True
@@ -289,7 +303,7 @@ class Simulator:
             frontier=frontier,
             tree=np.zeros(2 << len(sites).bit_length()),
             surveyed=surveyed,
-            events=np.empty(0, np.int64),
+            events=events,
             counts=np.zeros(1, _COUNTS),
         )
 
@@ -309,18 +323,17 @@ class Simulator:
         """The same, with a row for each step: the flat index of the block that it invades, and of that lost, or -1."""
         lattice = self.lattice
         model = self.model
+        cell = self._cell
         first = lattice.sources if initial is None else np.union1d(np.flatnonzero(initial), lattice.sources)
-        possible_steps = np.clip(steps, 0, lattice.solid.size).astype(np.int64)
-        cell = self._cell._replace(events=np.empty(2 * possible_steps.sum() + len(first), np.int64))
         cell.phases[:] = lattice.phases(first)
         cell.tree[:] = cell.surveyed[:] = cell.counts[:] = 0
         cell.counts["survey"] = 1
         cell.counts["water_left"] = (cell.phases != SOLID).sum() - len(first)
         cell.counts["key"] = stream_key(seed, Stream.SIMULATED_STEPS)
         settings = model.c, model.rule_probability, model.stray_rate, model.mobility, model.reinvasion
-        step_ends, gap_ends = _run_gaps(cell, possible_steps, *settings).T
+        in_order, ends = _run_gaps(cell, np.fromiter(steps, float), *settings)
+        step_ends, gap_ends = ends.T
         starts = np.append(0, gap_ends)
-        in_order = cell.events[: starts[-1]]
         gaps = np.repeat(np.arange(len(gap_ends)), np.diff(starts))
         events = in_order[np.lexsort([np.abs(in_order), gaps])]
         movie = Movie(lattice.shape, first, starts, lattice.blocks(np.abs(events)), events > 0)

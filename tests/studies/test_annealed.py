@@ -57,6 +57,17 @@ def test_the_evidence_by_frame_is_that_of_the_frames_so_far():
     xarray.open_datatree("store", engine="zarr").to_netcdf("store.nc")
 
 
+def test_short_windows_add_up_to_the_plain_mean(monkeypatch):
+    monkeypatch.setattr("hpcmfp.percolation.chain.cuts._STEPS_OF_GROWTH", 3)
+    monkeypatch.setattr("hpcmfp.percolation.chain.cuts._MOST_EXCESS", np.inf)
+    lattice, _, movie = write_study([1] * 9, "tolerance = 0.3", reinvasion=False)
+    (found,) = result_of("store", "--set", "model.c=5")["models"]
+    model = Model(c=5, reinvasion=False)
+    members = Scorer(make_plan(movie, lattice, model.rules), [model], Fields()).log_likelihood(range(200_000))
+    assert found["windows"] >= 3
+    assert found["log_evidence"] == pytest.approx(special.logsumexp(members, b=1 / len(members)), abs=0.3)
+
+
 @pytest.mark.slow
 def test_the_store_holds_the_posterior_field():
     _, field, movie = write_study([2] * 40, "tolerance = 4", reinvasion=False)

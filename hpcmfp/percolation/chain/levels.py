@@ -2,8 +2,8 @@
 
 Gas that fills a space takes thousands of blocks in turn, and each threshold is held between those of others. Moves of
 one block then shift the level very slowly. But the likelihood hardly minds a rising map of all thresholds, which keeps
-their order. So the level belongs where the prior puts it, and that can be solved for. This is a search, and no move of
-a Markov chain.
+their order. So the level belongs where the prior puts it, and that can be solved for. Blocks near their prior's least
+value lag behind the map, and may change places. So this is a search, which sweeps must follow, and no exact move.
 """
 
 from typing import NamedTuple
@@ -57,9 +57,10 @@ def _likeliest_map(prior: Prior, all_pressures: np.ndarray, blocks: np.ndarray) 
 
 def is_off_level(prior: Prior, quantiles: np.ndarray, blocks: np.ndarray) -> bool:
     """Whether a map would gain far more for these blocks than in a draw from the posterior (Rao's score test)."""
-    if len(blocks) < _BLOCKS_BETWEEN_KNOTS:
+    pressures = entry_pressures(prior, quantiles)
+    if len(np.unique(pressures[blocks])) < _BLOCKS_BETWEEN_KNOTS:
         return False
-    found = _likeliest_map(prior, entry_pressures(prior, quantiles), blocks)
+    found = _likeliest_map(prior, pressures, blocks)
     return chdtrc(found.knots, found.chi_square) < _FALSE_ALARMS
 
 

@@ -78,7 +78,7 @@ def fault_cost(law: Law, beta: float) -> float:
 
 @inline
 def slack_at(law: Law, beta: float) -> float:
-    """The miss of the rule that halves its credit. It shrinks to nothing as beta rises.
+    """The miss of the rule that gets half of the credit of the nearest miss. It shrinks to nothing as beta rises.
 
     A step follows the rule only if every old block allows it. Without slack, a chain gains nothing by mending one of
     two blocks that are in the way, and is caught in disorder long after that has become unlikely.

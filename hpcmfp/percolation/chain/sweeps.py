@@ -49,7 +49,7 @@ class Activity(NamedTuple):
 class Pace(NamedTuple):
     memory: float  # the steps before a stretch that count as recent
     field: float  # visits to each block in a sweep, 1 or 0
-    fades_fast: bool  # a waiting block's visits are the share of its steps that are recent; if so, its square
+    fades_fast: bool  # a waiting block's rate is the share of its steps that are recent, which this squares
 
 
 @routine
@@ -247,6 +247,7 @@ def anneal(
     gap_visits = np.empty(len(timeline.gaps))
     chosen_gaps = np.empty(len(timeline.gaps), np.int64)
     uniforms = np.empty(2 * LANES)
+    fresh = Stretch(0, 0, 0.0, 0.0)  # the latest for which all blocks' rates were worked out
     work = 0.0
     for part in range(len(stretches)):
         first_gap, stop_gap = stretches[part]
@@ -263,7 +264,9 @@ def anneal(
             visit(timeline, law, chain, space, gap, 1.0 if number < first_gap else stretch.beta, False)
         newborn = _born_before(timeline, first)
         born = _born_before(timeline, stop)
-        all_stale = part == 0 or first // _STALE_STEPS != timeline.gaps[stretches[part - 1, 0]].step // _STALE_STEPS
+        all_stale = part == 0 or max(abs(first - fresh.first), abs(stop - fresh.stop)) >= _STALE_STEPS
+        if all_stale:
+            fresh = stretch
         sweep_work = 10 + _block_visits(timeline, activity, stretch, pace, all_stale, block_rates, block_visits[:born])
         sweep_work += _gap_visits(timeline, stretch, pace, gap_rates, gap_visits[:stop_gap])
 

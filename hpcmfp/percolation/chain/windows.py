@@ -81,6 +81,9 @@ class Window:
     def steps(self) -> int:
         return int(np.diff(self.target.timeline.gaps["step"][[self.first, self.stop]])[0])
 
+    def is_split_by(self, gap: int) -> bool:
+        return self.first < gap < self.stop
+
     @cached_property
     def watched(self) -> np.ndarray:
         """The blocks that are moved most, and so get a fitted base."""
@@ -106,18 +109,18 @@ class Window:
         return {"state": self.target.stored(state), "draws": _thinned(draws), "sweep_work": sweep_work}
 
     def _at_its_level(self, sampler: Sampler, effort: float) -> Sampler:
-        """If the window's own thresholds are at the wrong level, move them together with all the earlier ones."""
+        """If the thresholds of the window's own blocks are at the wrong level, move them together."""
         target = self.target
         if target.known is not None or target.timeline.reinvasion:  # a map of T_e would upset the re-invasion rule
             return sampler
-        if not is_off_level(target.prior, sampler.chain.quantiles, target.born_in(self.first, self.stop)):
+        blocks = target.born_in(self.first, self.stop)
+        if not is_off_level(target.prior, sampler.chain.quantiles, blocks):
             return sampler
-        blocks = target.born_in(0, self.stop)
         for _ in range(math.ceil(effort * _LEVELLINGS)):
             state = sampler.state
             state[: target.blocks] = levelled(target.prior, sampler.chain.quantiles, blocks)
             sampler = Sampler(target, state, sampler.chain.random)
-            sampler.anneal(0, self.stop, np.ones(_SWEEPS_BETWEEN_LEVELLINGS + 1))
+            sampler.anneal(self.first, self.stop, np.ones(_SWEEPS_BETWEEN_LEVELLINGS + 1))
         return sampler
 
     def pilot(self, sketched: np.ndarray, random: np.ndarray, effort: float = 1.0) -> Arrays:

@@ -102,7 +102,7 @@ class Census:
     def __init__(self, layout: Layout, reads: frozenset[str], ages_alike: bool = False) -> None:
         """With `ages_alike`, a block is weighed at the age that it would have in the last gap, and so only once."""
         self._reads_age = "age" in reads
-        self._last_gap = layout.gaps.records["number"].max(initial=0) if ages_alike else None
+        self._last_gap = layout.gaps.records["number"].max(initial=0) if ages_alike and self._reads_age else None
         self._counts_neighbours = "gas_neighbours" in reads
         self._find_places(layout, reads)
         self._sort_singles(layout)

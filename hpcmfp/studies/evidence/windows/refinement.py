@@ -230,7 +230,7 @@ class WindowRefinement:
     def _round_trips(self, store: Store) -> list[Any]:
         """Through the gaps that are held out, in the window where they begin. A cut there would slow every round."""
         for number, record in enumerate(self._records):
-            if record.window.first < self._held_out < record.window.stop:
+            if record.window.is_split_by(self._held_out):
                 sweeps = max(record.brackets[-1].sweeps // 3, FIRST_SWEEPS)
                 round_trip = partial(self._passes(number).round_trip, store, self._held_out, sweeps)
                 return [partial(round_trip, chain, self._random(7, chain)) for chain in range(record.measure.chains)]
@@ -259,7 +259,7 @@ class WindowRefinement:
             stop = record.window.stop
             total = record.measure.log_evidence
             parts = [(slice(first, stop), total)]
-            if first < self._held_out < stop:
+            if record.window.is_split_by(self._held_out):
                 late = float(brackets.acceptance_ratio(*round_trips.T))
                 parts = [(slice(first, self._held_out), total - late), (slice(self._held_out, stop), late)]
             for own, value in parts:

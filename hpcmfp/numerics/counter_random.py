@@ -35,7 +35,7 @@ def subkey(key: np.uint64, counter: int) -> np.uint64:
 @inline
 def uniform(key: np.uint64, counter: int) -> float:
     """A uniform number strictly between 0 and 1."""
-    return (float(np.int64(subkey(key, counter) >> np.uint64(12))) + 0.5) * 2.0**-52
+    return (np.int64(subkey(key, counter) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @inline
@@ -54,10 +54,6 @@ def member_keys(key: np.uint64, members: np.ndarray) -> np.ndarray:
     return keys
 
 
-@kernel
 def uniform_table(key: np.uint64, members: np.ndarray, columns: int) -> np.ndarray:
-    table = np.empty((len(members), columns))
-    for i in range(len(members)):
-        for column in range(columns):
-            table[i, column] = uniform(subkey(key, members[i]), column)
-    return table
+    """As (member, column). It is no kernel, so that a Markov study need not start numba."""
+    return uniform(subkey(key, members[:, None]), np.arange(columns))  # type: ignore[arg-type, return-value]

@@ -67,7 +67,7 @@ def pinned() -> None:
 
 
 def scaling() -> None:
-    for name, lattice in ("growth in the paper's cell", CELL), ("growth in a tall cell", TALL_CELL):
+    for name, lattice in ("growth in a tall cell", TALL_CELL), ("growth in the paper's cell", CELL):
         simulator = Simulator(lattice, Model(reinvasion=False), true_field(1, lattice))
         for events in 600, 6000:
             run(name, simulator.run([1] * events, 1), lattice, reinvasion=False)

@@ -54,7 +54,7 @@ def write_pages(name, frames, **options):
 
 def write_video(name, frames, codec="libx264", pixels="yuv444p", rotation=0, mirror=(False, False), **options):
     with av.open(name, "w", options=options) as file:
-        stream = file.add_stream(codec, rate=25, options={"crf": "8"} if codec != "ffv1" else {})
+        stream = file.add_stream(codec, rate=25, options={"crf": "8"} if codec.startswith("lib") else {})
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
         if rotation or any(mirror):
             stream.set_display_rotation(rotation, *mirror)

@@ -32,7 +32,7 @@ _WHOLE_SWEEPS = 3  # over all earlier blocks, which a sketch has tuned to frames
 _LEVELLINGS, _SWEEPS_BETWEEN_LEVELLINGS = 32, 20  # a closed cell of 6,000 steps needed about half as many
 _SMOOTHING = 0.7  # sd. It cut the lag of atomic growth by a third
 _POSTERIOR_DRAWS = 24
-_POSTERIOR_WORK = 1e6  # moves, and at least one sweep for each draw
+_POSTERIOR_WORK = 3e6  # moves, and at least one sweep for each draw
 _WORK_FOR_A_STEP = 8.0  # moves, in a sweep
 _STEPS_IN_REACH = 125
 

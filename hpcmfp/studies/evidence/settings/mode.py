@@ -30,6 +30,9 @@ from hpcmfp.studies.evidence.windows.tasks import Rows
 
 _SHARE_OF_WORK = 0.2  # of each round in the windows, whose states may be better than any before
 _EFFECTIVE_DRAWS = 100  # which place the ends of a 95% interval to a quarter of the posterior's sd
+# A posterior with this sd of a score has tails that chains enter seldom, and the effective size cannot see a tail that
+# they have missed. So it gets at least this many moves, which only a short movie would not have had anyway.
+_WIDE, _LEAST_WORK_IF_WIDE = 0.5, 6e7
 _MOST_GROWTH = 3  # of the turns so far, in one round
 _MOST_WORK_IN_A_TASK = 1e9
 # The squared distance, beyond one for each setting, at which a centre is given up: before any bracket, and after.
@@ -83,6 +86,12 @@ class Mode:
         work = None if is_needed else self._tasks.chains * turns * turn_work
         return Proposal({"task": "settings", "start": start, "turns": turns}, work)
 
+    def _shortage(self, posterior: Posterior) -> float:
+        """How many times as many draws the intervals need."""
+        least_work = _LEAST_WORK_IF_WIDE if posterior.draws.std(axis=0).max() > _WIDE else 0.0
+        work = len(posterior.draws) * self._latest.turn_work
+        return max(_EFFECTIVE_DRAWS / posterior.effective_size, least_work / work)
+
     def propose(self, tolerance: float) -> Proposal | None:
         chains = self._tasks.chains
         if self._work_due is not None:
@@ -94,7 +103,7 @@ class Mode:
         for_windows = math.sqrt(tolerance**2 - min(error, tolerance / 2) ** 2)
         if (self._windows.estimate.uncertainty or 0.0) > for_windows:
             return self._windows.propose(for_windows)
-        shortage = max(_EFFECTIVE_DRAWS / posterior.effective_size, (2 * error / tolerance) ** 2)
+        shortage = max(self._shortage(posterior), (2 * error / tolerance) ** 2)
         if shortage <= 1:
             return None
         turns = len(posterior.draws) / chains * min(1.2 * shortage - 1, _MOST_GROWTH)
@@ -148,7 +157,7 @@ class Mode:
             log_evidence=found.log_evidence + occam,
             uncertainty=None if found.uncertainty is None else math.hypot(found.uncertainty, error),
             upper_bound=None if found.upper_bound is None else found.upper_bound + occam + error,
-            is_settled=posterior.effective_size >= _EFFECTIVE_DRAWS and self._work_due is None,
+            is_settled=self._shortage(posterior) <= 1 and self._work_due is None,
         )
 
     def _held_out_gap(self) -> int:

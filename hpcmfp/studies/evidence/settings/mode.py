@@ -86,11 +86,13 @@ class Mode:
         work = None if is_needed else self._tasks.chains * turns * turn_work
         return Proposal({"task": "settings", "start": start, "turns": turns}, work)
 
+    def _least_draws(self, posterior: Posterior) -> float:
+        is_wide = posterior.draws.std(axis=0).max() > _WIDE
+        return _LEAST_WORK_IF_WIDE / self._latest.turn_work if is_wide else 0.0
+
     def _shortage(self, posterior: Posterior) -> float:
         """How many times as many draws the intervals need."""
-        least_work = _LEAST_WORK_IF_WIDE if posterior.draws.std(axis=0).max() > _WIDE else 0.0
-        work = len(posterior.draws) * self._latest.turn_work
-        return max(_EFFECTIVE_DRAWS / posterior.effective_size, least_work / work)
+        return max(_EFFECTIVE_DRAWS / posterior.effective_size, self._least_draws(posterior) / len(posterior.draws))
 
     def propose(self, tolerance: float) -> Proposal | None:
         chains = self._tasks.chains
@@ -166,7 +168,9 @@ class Mode:
 
     def closing_tasks(self, store: Store) -> list[Any]:
         """The windows' own; then chains that have not seen the frames which are held out."""
-        earlier_scores = partial(self._tasks.earlier_scores, self._held_out_gap(), store)
+        draws = self._least_draws(self.posterior) / 2  # one density needs fewer than the ends of an interval
+        turns = max(math.ceil(draws / self._tasks.chains), LEAST_TURNS)
+        earlier_scores = partial(self._tasks.earlier_scores, self._held_out_gap(), turns, store)
         return self._windows.closing_tasks(store) + [
             partial(earlier_scores, self._latest.end(chain), (self._stream, self._rounds, chain))
             for chain in range(self._tasks.chains if self._held_out_gap() else 0)

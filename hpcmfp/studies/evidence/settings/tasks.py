@@ -89,10 +89,12 @@ class SettingsTasks:
     ) -> dict[str, np.ndarray]:
         return self.run(start(read), settling, turns, counters)
 
-    def earlier_scores(self, stop_gap: int, store: Store, start: Start, counters: Sequence[int]) -> np.ndarray:
+    def earlier_scores(
+        self, stop_gap: int, turns: int, store: Store, start: Start, counters: Sequence[int]
+    ) -> np.ndarray:
         """From the posterior given only the gaps before this one."""
         place = start(partial(read_rows, store))
-        return self.run(place, SETTLING_TURNS, LEAST_TURNS, counters, stop_gap)["scores"]
+        return self.run(place, SETTLING_TURNS, turns, counters, stop_gap)["scores"]
 
     def outputs(self, turns: int) -> dict[str, Output]:
         settings = len(self.candidate.ranges)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcmfp.numerics.buffers import doubled
 from hpcmfp.numerics.counter_random import Stream, stream_key, uniform
-from hpcmfp.numerics.jit import allocating, inline, kernel, routine
+from hpcmfp.numerics.jit import inline, kernel, routine
 from hpcmfp.numerics.records import record_type
 from hpcmfp.numerics.ties import break_ties
 from hpcmfp.percolation.fields import Fields
@@ -229,14 +230,6 @@ def _close_gap(cell: _Cell, stray: float) -> None:
             _forget(cell)
 
 
-@allocating
-def _doubled(values: np.ndarray) -> np.ndarray:
-    longer = np.empty(2 * len(values), values.dtype)
-    for index in range(len(values)):
-        longer[index] = values[index]
-    return longer
-
-
 @kernel
 def _run_gaps(
     cell: _Cell, steps: np.ndarray, c: float, rule_probability: float, stray: float, mobility: float, reinvasion: bool
@@ -255,7 +248,7 @@ def _run_gaps(
         if steps[gap] and not counts.events:
             return events[:total], ends[:gap]
         if total + counts.events > len(events):
-            events = _doubled(events)
+            events = doubled(events, total)
         for event in cell.events[: counts.events]:
             events[total] = event
             total += 1

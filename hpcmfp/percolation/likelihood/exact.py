@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcmfp.numerics.jit import allocating, kernel, routine, unsigned, whole
+from hpcmfp.numerics.buffers import doubled
+from hpcmfp.numerics.jit import kernel, routine, unsigned, whole
 from hpcmfp.numerics.lanes import LANES, load, store
 from hpcmfp.numerics.records import record_type
 from hpcmfp.percolation.likelihood.forced import Forced, add_forced, is_forced, new_forced, put_off
@@ -24,14 +25,6 @@ class GapCode(NamedTuple):
     log_orderings: float  # -inf if no ordering is possible
 
 
-@allocating
-def _doubled(code: np.ndarray, used: int) -> np.ndarray:
-    longer = np.empty(2 * len(code), np.int32)
-    for index in range(used):
-        longer[index] = code[index]
-    return longer
-
-
 @kernel
 def _list_states(graph: GapGraph, budget: int) -> tuple[np.ndarray, np.ndarray, float]:
     search = new_search(graph, budget + 1, budget + most_moves(graph))
@@ -46,7 +39,7 @@ def _list_states(graph: GapGraph, budget: int) -> tuple[np.ndarray, np.ndarray, 
         start = counts.code_length
         for state in range(states):
             if counts.code_length + longest_code(graph) > len(code):
-                code = _doubled(code, counts.code_length)
+                code = doubled(code, counts.code_length)
             list_moves(graph, search, code, layer, state)
             if counts.children > budget:
                 return code, layers, np.nan
